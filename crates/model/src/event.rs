@@ -1,0 +1,82 @@
+//! What the evidence records. The store wraps each in an envelope that chains it to the last.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::{
+    ApprovalId, BackendKind, Digest, Effect, Identity, Image, Layers, Limit, Limits, Mount,
+    Operation, OsText, Outcome, PolicyRef, Ruling, SandboxId, ScratchUse, Usage, User,
+};
+
+/// An event's `type` and `data`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "type", content = "data")]
+pub enum Event {
+    #[serde(rename = "action.proposed")]
+    ActionProposed {
+        action: Operation,
+        intent: Option<String>,
+        labels: BTreeMap<String, String>,
+        /// Names alone: a value may be a secret.
+        env: Vec<String>,
+    },
+    #[serde(rename = "policy.decided")]
+    PolicyDecided {
+        decision: Effect,
+        policy: PolicyRef,
+        rulings: Vec<Ruling>,
+        approval_id: Option<ApprovalId>,
+    },
+    #[serde(rename = "sandbox.started")]
+    SandboxStarted {
+        backend: BackendKind,
+        image: Image,
+        user: User,
+        layers: Layers,
+        limits: Limits,
+        scratch: ScratchUse,
+        mounts: Vec<Mount>,
+        /// What the image took from the host.
+        image_paths: Vec<OsText>,
+        from: Option<SandboxId>,
+    },
+    /// A process asked to run a program.
+    #[serde(rename = "process.exec")]
+    ProcessExec {
+        pid: u32,
+        program: OsText,
+        argv: Vec<OsText>,
+        truncated: bool,
+    },
+    #[serde(rename = "syscall.refused")]
+    SyscallRefused {
+        pid: u32,
+        syscall: String,
+        reason: String,
+    },
+    /// How many process events were counted and not stored, being past their bound.
+    #[serde(rename = "events.omitted")]
+    EventsOmitted {
+        execs: u64,
+        refusals: BTreeMap<String, u64>,
+    },
+    #[serde(rename = "limit.hit")]
+    LimitHit { limit: Limit },
+    #[serde(rename = "sandbox.killed")]
+    SandboxKilled { by: Identity },
+    #[serde(rename = "changes.frozen")]
+    ChangesFrozen { entries: u64, digest: Digest },
+    #[serde(rename = "sandbox.ended")]
+    SandboxEnded {
+        outcome: Outcome,
+        exit_code: Option<u8>,
+        reason: Option<String>,
+        limits_hit: Vec<Limit>,
+        usage: Usage,
+    },
+}
+
+impl Event {
+    pub const SCHEMA: u32 = 1;
+}

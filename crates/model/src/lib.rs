@@ -1,0 +1,29 @@
+//! The plain data that every other crate speaks: proposals, limits, reports, events, IDs, digests.
+
+#![forbid(unsafe_code)]
+
+mod change;
+mod decision;
+mod digest;
+mod event;
+mod id;
+mod limits;
+mod names;
+mod proposal;
+mod quantity;
+mod report;
+mod text;
+mod time;
+
+pub use change::*;
+pub use decision::*;
+pub use digest::*;
+pub use event::*;
+pub use id::*;
+pub use limits::*;
+pub use names::ParseError;
+pub use proposal::*;
+pub use quantity::*;
+pub use report::*;
+pub use text::*;
+pub use time::*;

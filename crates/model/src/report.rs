@@ -1,0 +1,180 @@
+//! The report: the one account of a sandbox, whatever its outcome.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ApprovalId, BackendKind, Change, Digest, Limit, Limits, Operation, OsText, SandboxId, Scratch,
+    Timestamp, User, names::named,
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    pub schema: u32,
+    pub id: SandboxId,
+    pub correlation_id: String,
+    pub labels: BTreeMap<String, String>,
+    pub identity: Identity,
+    pub policy: PolicyRef,
+    pub action: Operation,
+    pub intent: Option<String>,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub outcome: Outcome,
+    /// What `run` exits with.
+    pub exit_code: Option<u8>,
+    pub reason: Option<String>,
+    pub approval_id: Option<ApprovalId>,
+    pub limits: Option<Limits>,
+    pub limits_hit: Vec<Limit>,
+    pub backend: BackendKind,
+    pub image: Image,
+    pub user: User,
+    pub layers: Layers,
+    pub scratch: Option<ScratchUse>,
+    pub mounts: Vec<Mount>,
+    /// Host paths that were left out of the mounts.
+    pub hidden: Vec<OsText>,
+    /// The sandbox whose changes this one started from.
+    pub from: Option<SandboxId>,
+    pub resumable: bool,
+    pub usage: Usage,
+    pub connections: Vec<Never>,
+    pub grants: Vec<Never>,
+    pub packages: Vec<Never>,
+    pub changes: Vec<Change>,
+    /// The top files and folders whose changes `.gitignore` kept out of `changes`.
+    pub dropped: Vec<OsText>,
+    pub alerts: Vec<Never>,
+    /// What a person should know about this run, beside its outcome.
+    pub notes: Vec<String>,
+}
+
+impl Report {
+    pub const SCHEMA: u32 = 1;
+}
+
+/// The item of a list that is part of the format and always empty: a sandbox has no network.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Never {}
+
+named! {
+    Outcome {
+        Running = "running",
+        Exited = "exited",
+        Signaled = "signaled",
+        Limit = "limit",
+        Killed = "killed",
+        Denied = "denied",
+        ApprovalNeeded = "approval_needed",
+        Error = "error",
+    }
+}
+
+/// Sandweir's own exit codes.
+pub mod exit {
+    pub const APPROVAL_NEEDED: u8 = 122;
+    pub const DENIED: u8 = 123;
+    pub const DEADLINE: u8 = 124;
+    pub const FAILED: u8 = 125;
+    pub const CANNOT_RUN: u8 = 126;
+    pub const NOT_FOUND: u8 = 127;
+    pub const KILLED: u8 = 137;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub tenant: String,
+    pub subject: String,
+}
+
+impl Identity {
+    /// Whoever has the operator's shell.
+    pub fn local(uid: u32) -> Self {
+        Self {
+            tenant: "local".into(),
+            subject: format!("uid:{uid}"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PolicyRef {
+    pub name: String,
+    /// Of the policy file. There is none when the flags are the policy.
+    pub digest: Option<Digest>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    pub name: String,
+    pub digest: Option<Digest>,
+}
+
+impl Image {
+    /// The name of the image that is made of the host's own `/usr`.
+    pub const HOST: &str = "host";
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layers {
+    pub namespaces: LayerState,
+    pub seccomp: LayerState,
+    pub landlock: LayerState,
+    pub cgroup: LayerState,
+}
+
+named! {
+    #[derive(Default)]
+    LayerState {
+        Enforced = "enforced",
+        /// The host lacks it, and the run was allowed anyway.
+        Missing = "missing",
+        /// No sandbox was made.
+        #[default]
+        NotStarted = "not_started",
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScratchUse {
+    pub kind: Scratch,
+    pub cap: Cap,
+}
+
+named! {
+    /// How the `disk` limit was held.
+    Cap {
+        Enforced = "enforced",
+        Watched = "watched",
+    }
+}
+
+/// A host path that the sandbox was given.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    pub source: OsText,
+    pub target: OsText,
+    pub mode: MountMode,
+    pub digest: Option<Digest>,
+}
+
+named! {
+    MountMode {
+        ReadOnly = "ro",
+        /// Writes become the change set.
+        CopyOnWrite = "cow",
+        /// Writes are thrown away.
+        Throwaway = "throwaway",
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub wall_ms: u64,
+    pub cpu_ms: u64,
+    pub peak_memory_bytes: u64,
+    pub disk_bytes: u64,
+    pub output_bytes: u64,
+}

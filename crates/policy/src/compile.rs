@@ -1,0 +1,217 @@
+//! Turns the written tables into rules, refusing those that could never take effect.
+
+use std::path::{Component, Path, PathBuf};
+
+use sandweir_model::{BackendKind, Image, KnownToolchain, Layer, Toolchain, shown};
+use toml::Spanned;
+
+use crate::{
+    LoadError,
+    document::Document,
+    format::{self, Key, Texts},
+    rules::{Rules, Setting, variable_fault},
+};
+
+pub(crate) struct Compiler<'a> {
+    pub document: &'a Document,
+    /// Where relative paths start.
+    pub folder: &'a Path,
+    pub home: Option<&'a Path>,
+    pub warnings: Vec<String>,
+}
+
+impl Compiler<'_> {
+    /// Lays `profile` over `rules`: its keys replace, and its rules add.
+    pub fn extend(
+        &mut self,
+        mut rules: Rules,
+        profile: format::Profile,
+    ) -> Result<Rules, LoadError> {
+        self.sandbox(&mut rules, profile.sandbox.0)?;
+        self.files(&mut rules, profile.files.0)?;
+        let (bounds, limits) = (&mut rules.limits, profile.limits.0);
+        self.replace(&mut bounds.timeout, limits.timeout);
+        self.replace(&mut bounds.memory, limits.memory);
+        self.replace(&mut bounds.disk, limits.disk);
+        self.replace(&mut bounds.cpus, limits.cpus);
+        self.replace(&mut bounds.pids, limits.pids);
+        self.replace(&mut bounds.output, limits.output);
+        for (class, effect) in profile.risk {
+            rules.risk.insert(class, self.setting(effect));
+        }
+        Ok(rules)
+    }
+
+    fn sandbox(&mut self, rules: &mut Rules, table: format::Sandbox) -> Result<(), LoadError> {
+        if let Some(backend) = &table.min_backend
+            && *backend.get_ref() > BackendKind::Process
+        {
+            let warning = format!("this version has no {backend} backend, so nothing can run");
+            self.warn(backend, &warning);
+        }
+        self.needs_an_item(&table.images, "images = [\"host\"]")?;
+        self.needs_an_item(&table.scratch, "scratch = [\"memory\", \"disk\"]")?;
+        if let Some(images) = &table.images {
+            for image in images.get_ref().iter().filter(|name| *name != Image::HOST) {
+                let warning = format!("this version has only the host image, not {image:?}");
+                self.warn(images, &warning);
+            }
+        }
+        if let Some(programs) = table.programs.as_ref().filter(|p| p.get_ref().is_empty()) {
+            self.warn(programs, "`programs` is empty, so nothing can run");
+        }
+        let programs = self.each(table.programs, |compiler, text| {
+            text.get_ref()
+                .parse()
+                .map_err(|error: sandweir_model::ParseError| {
+                    compiler.document.refusal(text.span().start, &error.0, &[])
+                })
+        })?;
+        self.replace(&mut rules.programs, programs);
+        if let Some(layers) = &table.allow_missing
+            && layers.get_ref().contains(&Layer::Landlock)
+            && rules.programs.value.is_some()
+        {
+            self.warn(
+                layers,
+                "`programs` needs Landlock, so no run may go without it",
+            );
+        }
+        self.replace(&mut rules.min_backend, table.min_backend);
+        self.replace(&mut rules.images, table.images);
+        self.replace(&mut rules.scratch, table.scratch);
+        self.replace(&mut rules.allow_missing, table.allow_missing);
+        if let Some(env) = table.env {
+            rules.env.clear();
+            for (name, value) in env {
+                if let Some(fault) = variable_fault(&name, value.get_ref().as_bytes()) {
+                    return Err(self.error(&value, fault));
+                }
+                rules.env.insert(name, self.setting(value));
+            }
+        }
+        Ok(())
+    }
+
+    fn files(&mut self, rules: &mut Rules, table: format::Files) -> Result<(), LoadError> {
+        let roots = self.each(table.roots, Self::path)?;
+        self.replace(&mut rules.roots, roots);
+        let toolchains = self.each(table.toolchains, Self::toolchain)?;
+        self.replace(&mut rules.toolchains, toolchains);
+        if let Some(hide) = self.each(table.hide, Self::glob)? {
+            rules.hide = hide.into_inner();
+        }
+        rules.hide_defaults = table.hide_defaults.or(rules.hide_defaults);
+        Ok(())
+    }
+
+    fn toolchain(&mut self, text: &Spanned<String>) -> Result<Toolchain, LoadError> {
+        let name = text.get_ref();
+        if let Ok(known) = name.parse() {
+            return Ok(Toolchain::Known(known));
+        }
+        if !name.contains('/') && !self.folder.join(name).is_dir() {
+            let error = self.error(
+                text,
+                format!("{name:?} is neither a toolchain nor a folder"),
+            );
+            return Err(error.suggest_among(name, KnownToolchain::NAMES));
+        }
+        self.path(text).map(Toolchain::Folder)
+    }
+
+    /// Makes a path absolute and resolves its links, as the paths of a request are.
+    fn path(&mut self, text: &Spanned<String>) -> Result<PathBuf, LoadError> {
+        let written = text.get_ref();
+        let refuse = |cause: &str| {
+            let advice = "write a folder's path: absolute, from ~/, or from the policy's folder";
+            Err(self.error(text, cause).suggest(advice))
+        };
+        let path = match (Path::new(written).strip_prefix("~"), self.home) {
+            _ if written.is_empty() || written.contains('\0') => return refuse("this is no path"),
+            (Ok(rest), Some(home)) => home.join(rest),
+            (Ok(_), None) => return refuse("`~` cannot be expanded: the home folder is unknown"),
+            (Err(_), _) => self.folder.join(written),
+        };
+        let error = match path.canonicalize() {
+            Ok(resolved) => return Ok(resolved),
+            Err(error) => error,
+        };
+        if written.contains(['*', '?', '$']) || written.starts_with('~') {
+            return refuse("this can never match: wildcards, variables and ~user are not expanded");
+        }
+        let resolved = path.ancestors().find_map(|known| {
+            Some((known.canonicalize().ok()?).join(path.strip_prefix(known).ok()?))
+        });
+        match resolved.filter(|path| path.components().all(|part| part != Component::ParentDir)) {
+            Some(resolved) => {
+                self.warn(text, &format!("{}: {error}", resolved.display()));
+                Ok(resolved)
+            }
+            None => refuse("this can never match: `..` follows a folder that does not exist"),
+        }
+    }
+
+    fn glob(&mut self, text: &Spanned<String>) -> Result<String, LoadError> {
+        let glob = text.get_ref();
+        // The glob compiler recurses into alternatives.
+        let fault = if glob.len() > 4096 || glob.matches('{').count() > 32 {
+            "it is over 4096 bytes long or has over 32 `{`".into()
+        } else if glob.trim().is_empty() || glob.split('/').any(|name| name == "..") {
+            "it can never match".into()
+        } else {
+            match globset::Glob::new(glob) {
+                Ok(_) => return Ok(glob.clone()),
+                Err(error) => error.kind().to_string(),
+            }
+        };
+        Err(self
+            .error(text, format!("bad glob: {fault}"))
+            .suggest("write it like \"*.pem\" or \"**/secrets/**\""))
+    }
+
+    fn needs_an_item<T>(&self, key: &Key<Vec<T>>, example: &str) -> Result<(), LoadError> {
+        match key {
+            Some(list) if list.get_ref().is_empty() => Err(self
+                .error(list, "with this list empty, no sandbox could start")
+                .suggest(format!("leave it out, or write: {example}"))),
+            _ => Ok(()),
+        }
+    }
+
+    fn each<T>(
+        &mut self,
+        list: Texts,
+        read: fn(&mut Self, &Spanned<String>) -> Result<T, LoadError>,
+    ) -> Result<Key<Vec<T>>, LoadError> {
+        let Some(list) = list else { return Ok(None) };
+        let items = list.get_ref().iter().map(|text| read(self, text));
+        Ok(Some(Spanned::new(
+            list.span(),
+            items.collect::<Result<_, _>>()?,
+        )))
+    }
+
+    fn replace<T, U: From<T>>(&self, setting: &mut Setting<U>, key: Key<T>) {
+        if let Some(key) = key {
+            *setting = self.setting(key);
+        }
+    }
+
+    fn setting<T, U: From<T>>(&self, key: Spanned<T>) -> Setting<U> {
+        Setting {
+            line: Some(self.document.line(key.span().start)),
+            value: key.into_inner().into(),
+        }
+    }
+
+    fn error<T>(&self, at: &Spanned<T>, cause: impl AsRef<str>) -> LoadError {
+        self.document.error(at.span().start, cause)
+    }
+
+    fn warn<T>(&mut self, at: &Spanned<T>, warning: &str) {
+        let line = self.document.line(at.span().start);
+        self.warnings
+            .push(format!("line {line}: {}", shown(warning)));
+    }
+}

@@ -1,0 +1,204 @@
+//! A loaded policy: its profiles, and which of them judges a request.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use sandweir_model::{Digest, PolicyRef, Span, is_deceptive, shown};
+
+use crate::{
+    Decision, LoadError, MAX_POLICY_BYTES, Origin, Request, Source,
+    compile::Compiler,
+    decision::{Authority, Judge},
+    document::Document,
+    error::{nearest, shortened},
+    format,
+    rules::Rules,
+    source,
+};
+
+/// The name by which a request asks for the top level.
+const DEFAULT_PROFILE: &str = "default";
+const MAX_PROFILES: usize = 256;
+
+/// The `[approvals]` table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Approvals {
+    pub ttl: Span,
+    /// Whether the command line may approve.
+    pub local: bool,
+}
+
+impl Default for Approvals {
+    fn default() -> Self {
+        Self {
+            ttl: Span::seconds(15 * 60),
+            local: true,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Policy {
+    /// There is none when the flags are the policy.
+    file: Option<Box<PolicyFile>>,
+}
+
+#[derive(Debug, Clone)]
+struct PolicyFile {
+    name: String,
+    path: PathBuf,
+    text: String,
+    digest: Digest,
+    approvals: Approvals,
+    profiles: BTreeMap<String, Rules>,
+    warnings: Vec<String>,
+}
+
+impl Policy {
+    /// `home` is what a leading `~/` in the policy's paths stands for.
+    pub fn load(source: &Source, home: Option<&Path>) -> Result<Self, LoadError> {
+        let file = match source {
+            Source::Flags => None,
+            Source::File(path) => Some(Box::new(PolicyFile::load(path, home)?)),
+        };
+        Ok(Self { file })
+    }
+
+    pub fn reference(&self) -> PolicyRef {
+        let file = self.file.as_ref();
+        PolicyRef {
+            name: file.map_or("flags", |file| &file.name).into(),
+            digest: file.map(|file| file.digest),
+        }
+    }
+
+    /// Absolute, with links resolved.
+    pub fn path(&self) -> Option<&Path> {
+        self.file.as_ref().map(|file| file.path.as_path())
+    }
+
+    /// Exactly the bytes that the digest covers.
+    pub fn text(&self) -> Option<&str> {
+        self.file.as_ref().map(|file| file.text.as_str())
+    }
+
+    pub fn approvals(&self) -> Approvals {
+        (self.file.as_ref()).map_or_else(Approvals::default, |file| file.approvals)
+    }
+
+    /// What is valid but probably not meant, each safe for a terminal.
+    pub fn warnings(&self) -> &[String] {
+        self.file.as_ref().map_or(&[], |file| &file.warnings)
+    }
+
+    pub fn decide(&self, request: &Request) -> Decision {
+        let (flags, authority) = match request.origin {
+            Origin::Operator => (request.sandbox, Authority::Operator),
+            Origin::Agent { operator } => (operator, Authority::Flags),
+        };
+        let wanted = request.sandbox.profile.as_ref().or(flags.profile.as_ref());
+        let wanted = wanted.map_or(DEFAULT_PROFILE, String::as_str);
+        let Some(file) = &self.file else {
+            let rules = Rules::of_flags(flags);
+            let mut judge = Judge::new(request, &rules, authority);
+            if wanted != DEFAULT_PROFILE {
+                let name = shortened(wanted, 80);
+                let detail = format!("there is no policy file, and so no profile {name}");
+                judge.refuse(detail, Some("name a policy with --policy".into()));
+            }
+            return judge.decide();
+        };
+
+        let nothing = Rules::default();
+        let rules = file.profiles.get(wanted);
+        let mut judge = Judge::new(request, rules.unwrap_or(&nothing), Authority::File);
+        if rules.is_none() {
+            let names: Vec<&str> = file.profiles.keys().map(String::as_str).collect();
+            let fix = match nearest(wanted, &names) {
+                Some(name) => format!("did you mean --profile {name}?"),
+                None => format!("choose one of: {}", names.join(", ")),
+            };
+            let detail = format!("the policy has no profile {}", shortened(wanted, 80));
+            judge.refuse(detail, Some(fix));
+            return judge.decide_no_further();
+        }
+        if wanted != DEFAULT_PROFILE {
+            judge.profile = Some(wanted);
+        }
+        if let Some(chosen) = flags.profile.as_ref().filter(|chosen| *chosen != wanted) {
+            let detail = format!(
+                "the operator chose the profile {}, not {wanted}",
+                shown(chosen)
+            );
+            judge.refuse(detail, None);
+        }
+        if request.identity.tenant != "local" {
+            let tenant = shortened(&request.identity.tenant, 80);
+            judge.refuse(format!("the policy serves no tenant {tenant}"), None);
+        }
+        judge.decide()
+    }
+}
+
+impl PolicyFile {
+    fn load(named: &Path, home: Option<&Path>) -> Result<Self, LoadError> {
+        let (path, bytes) = source::read(named)?;
+        let document = Document::decode(named, &bytes, MAX_POLICY_BYTES)?;
+        let file = format::File::parse(&document)?;
+        let name = match file.name {
+            Some(name) if name.get_ref().is_empty() || name.get_ref().contains(is_deceptive) => {
+                let cause = "the name is empty or has characters that cannot be shown";
+                return Err(document.error(name.span().start, cause));
+            }
+            Some(name) => name.into_inner(),
+            None => shown(path.file_stem().unwrap_or_default()).to_string(),
+        };
+        let mut compiler = Compiler {
+            document: &document,
+            folder: path.parent().unwrap_or(&path),
+            home,
+            warnings: Vec::new(),
+        };
+        let top = format::Profile {
+            sandbox: file.sandbox,
+            limits: file.limits,
+            files: file.files,
+            risk: file.risk,
+        };
+        let top = compiler.extend(Rules::default(), top)?;
+        let mut profiles = BTreeMap::new();
+        for (name, profile) in file.profiles {
+            if let Some(fault) = profile_fault(name.get_ref(), profiles.len()) {
+                return Err(document.error(name.span().start, fault));
+            }
+            profiles.insert(name.into_inner(), compiler.extend(top.clone(), profile.0)?);
+        }
+        profiles.insert(DEFAULT_PROFILE.into(), top);
+        let (written, usual) = (file.approvals.0, Approvals::default());
+        Ok(Self {
+            name,
+            digest: Digest::of(&bytes),
+            text: String::from_utf8_lossy(&bytes).into_owned(),
+            approvals: Approvals {
+                ttl: written.ttl.unwrap_or(usual.ttl),
+                local: written.local.unwrap_or(usual.local),
+            },
+            profiles,
+            warnings: compiler.warnings,
+            path,
+        })
+    }
+}
+
+fn profile_fault(name: &str, earlier: usize) -> Option<String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+    if name == DEFAULT_PROFILE {
+        Some("`default` names the top level; move these keys there".into())
+    } else if name.is_empty() || !name.chars().all(is_plain) {
+        Some("a profile's name is made of letters, digits, `-` and `_`".into())
+    } else {
+        (earlier >= MAX_PROFILES).then(|| format!("a policy has at most {MAX_PROFILES} profiles"))
+    }
+}

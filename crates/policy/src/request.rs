@@ -1,0 +1,65 @@
+//! The question put to a policy, and its answer.
+
+use std::collections::BTreeMap;
+
+use sandweir_model::{
+    Action, BackendKind, Effect, Identity, Layer, Limits, OsText, Ruling, SandboxRequest, Scratch,
+    Size, Toolchain,
+};
+
+use crate::ProgramPattern;
+
+/// The workspace, inputs and toolchain folders are absolute, with their links resolved.
+#[derive(Debug, Clone, Copy)]
+pub struct Request<'a> {
+    pub identity: &'a Identity,
+    pub sandbox: &'a SandboxRequest,
+    pub action: &'a Action,
+    pub origin: Origin<'a>,
+    pub host: &'a Host,
+}
+
+/// Who wrote a request.
+#[derive(Debug, Clone, Copy)]
+pub enum Origin<'a> {
+    Operator,
+    /// The request is a proposal merged with the flags. `operator` is the flags alone.
+    Agent {
+        operator: &'a SandboxRequest,
+    },
+}
+
+/// What the default limits depend on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Host {
+    pub memory: Size,
+    pub cores: u32,
+    pub on_terminal: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Decision {
+    pub effect: Effect,
+    /// Never empty, and the strictest come first.
+    pub rulings: Vec<Ruling>,
+    /// Of a denied request, they only describe what was asked for.
+    pub terms: Terms,
+}
+
+/// What the sandbox gets: the request, completed by the policy.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Terms {
+    pub limits: Limits,
+    pub backend: BackendKind,
+    pub image: String,
+    /// `None` when neither the request nor the policy chose.
+    pub scratch: Option<Scratch>,
+    pub toolchains: Vec<Toolchain>,
+    pub hide: Vec<String>,
+    pub hide_defaults: bool,
+    /// The sandbox's variables, then the action's, then the policy's.
+    pub env: BTreeMap<String, OsText>,
+    pub allow_missing: Vec<Layer>,
+    /// `None` when anything may be executed.
+    pub programs: Option<Vec<ProgramPattern>>,
+}

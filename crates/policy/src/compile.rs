@@ -7,6 +7,7 @@ use toml::Spanned;
 
 use crate::{
     LoadError,
+    command_rule::CommandRules,
     document::Document,
     format::{self, Key, Texts},
     rules::{Rules, Setting, variable_fault},
@@ -38,6 +39,10 @@ impl Compiler<'_> {
         self.replace(&mut bounds.output, limits.output);
         for (class, effect) in profile.risk {
             rules.risk.insert(class, self.setting(effect));
+        }
+        if !profile.commands.is_empty() {
+            let commands = CommandRules::compile(self.document, profile.commands)?;
+            rules.commands.push(commands.into());
         }
         Ok(rules)
     }

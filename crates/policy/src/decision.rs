@@ -59,6 +59,7 @@ impl<'a> Judge<'a> {
         if self.authority != Authority::Operator && self.request.sandbox.user == User::Root {
             self.privileged("the workload would be root inside the sandbox".into());
         }
+        self.commands();
         if self.rulings.is_empty() {
             let (rule, detail) = match self.authority {
                 Authority::Operator => ("flags", "with no policy file, the flags are the policy"),

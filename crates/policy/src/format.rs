@@ -51,6 +51,8 @@ pub(crate) struct File {
     #[serde(default)]
     pub risk: BTreeMap<Risk, Spanned<Effect>>,
     #[serde(default)]
+    pub commands: Vec<Table<Command>>,
+    #[serde(default)]
     pub approvals: Table<Approvals>,
     #[serde(default)]
     pub profiles: BTreeMap<Spanned<String>, Table<Profile>>,
@@ -63,6 +65,7 @@ pub(crate) struct Profile {
     pub limits: Table<Limits>,
     pub files: Table<Files>,
     pub risk: BTreeMap<Risk, Spanned<Effect>>,
+    pub commands: Vec<Table<Command>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -101,6 +104,16 @@ pub(crate) struct Files {
 pub(crate) struct Approvals {
     pub ttl: Option<Span>,
     pub local: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Command {
+    #[serde(rename = "match")]
+    pub words: Spanned<Vec<String>>,
+    pub decision: Option<Effect>,
+    pub risk: Option<Risk>,
+    pub reason: Option<String>,
 }
 
 impl File {

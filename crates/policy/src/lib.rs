@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+mod command_rule;
+mod commands;
 mod compile;
 mod decision;
 mod document;
@@ -12,14 +14,22 @@ mod mounts;
 mod ownership;
 mod policy;
 mod program;
+mod proposal;
 mod protected;
 mod request;
 mod rules;
+mod schema;
+mod shell;
 mod source;
+mod strict_json;
+mod template;
 
 pub use error::LoadError;
 pub use policy::{Approvals, Policy};
 pub use program::ProgramPattern;
+pub use proposal::{MAX_PROPOSAL_BYTES, ProposedFile, parse_proposal};
 pub use protected::{CREDENTIAL_FILES, CREDENTIAL_FOLDERS, Protected};
 pub use request::{Decision, Host, Origin, Request, Terms};
+pub use schema::schema;
 pub use source::{MAX_POLICY_BYTES, SYSTEM_POLICY, Source, locate};
+pub use template::{Template, template};

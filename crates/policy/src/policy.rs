@@ -166,6 +166,7 @@ impl PolicyFile {
             limits: file.limits,
             files: file.files,
             risk: file.risk,
+            commands: file.commands,
         };
         let top = compiler.extend(Rules::default(), top)?;
         let mut profiles = BTreeMap::new();

@@ -1,13 +1,13 @@
 //! The rules of one profile, checked and ready to judge by.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use sandweir_model::{
     BackendKind, Cpus, Effect, Layer, OsText, Pids, Risk, SandboxRequest, Scratch, Size, Span,
-    Toolchain,
+    Toolchain, User,
 };
 
-use crate::{ProgramPattern, format::Bound};
+use crate::{ProgramPattern, command_rule::CommandRules, format::Bound};
 
 /// The value of a key, and its line if the policy writes it.
 #[derive(Debug, Clone, Default)]
@@ -38,6 +38,8 @@ pub(crate) struct Rules {
     pub hide: Vec<String>,
     pub hide_defaults: Option<bool>,
     pub risk: BTreeMap<Risk, Setting<Effect>>,
+    /// The top level's, shared by every profile, then the profile's own.
+    pub commands: Vec<Arc<CommandRules>>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -54,7 +56,7 @@ impl Rules {
     /// The operator's flags as a policy: it grants what they name and nothing more.
     pub fn of_flags(flags: &SandboxRequest) -> Self {
         let limits = flags.limits;
-        let is_root = flags.user == sandweir_model::User::Root;
+        let is_root = flags.user == User::Root;
         Self {
             scratch: flags.scratch.map(|kind| vec![kind, Scratch::Memory]).into(),
             min_backend: flags.backend.into(),

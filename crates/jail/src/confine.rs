@@ -1,0 +1,55 @@
+//! The order of a launch: first the guest's own steps, then those of each of its children.
+
+use std::os::fd::OwnedFd;
+
+use rustix::{
+    process::{Resource, Rlimit, getrlimit, setrlimit, setsid, umask},
+    thread::{CapabilitySet, UnshareFlags},
+};
+
+use crate::{Built, During, Failure, Plan, Step, Walls, identity, landlock, mounts, network};
+
+/// The steps that need no plan. The guest takes them while the supervisor makes one.
+pub fn isolate() -> Result<(), Failure> {
+    setsid().during(Step::Namespaces)?;
+    let flags = UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
+    identity::unshare(flags).during(Step::Namespaces)?;
+    network::bring_up_loopback().during(Step::Loopback)
+}
+
+/// Makes the plan's root this process's own, and gives up every right over the host.
+pub fn build(plan: &Plan) -> Result<Built, Failure> {
+    rustix::system::sethostname(plan.hostname.as_bytes()).during(Step::Namespaces)?;
+    umask(rustix::fs::Mode::empty());
+    let built = mounts::build(plan)?;
+    umask(0o022.into());
+    identity::enter(plan.user, plan.host_id)?;
+    Ok(built)
+}
+
+/// Puts a child of the guest behind the walls, all but the seccomp filter. `tasks` are the doors of
+/// its v1 cgroups.
+pub fn confine(walls: &Walls, tasks: &[OwnedFd]) -> Result<(), Failure> {
+    for door in tasks {
+        // Moving only the calling thread spares the kernel's wait for a grace period.
+        rustix::io::write(door, b"0").during(Step::Cgroup)?;
+    }
+    identity::unshare(UnshareFlags::NEWCGROUP).during(Step::Namespaces)?;
+    identity::set_capabilities(CapabilitySet::empty()).during(Step::Capabilities)?;
+    let limits = [
+        // At 1, no core is written and none is piped to the host's crash handler. At 0 one is.
+        (Resource::Core, Some(1)),
+        // Real-time scheduling is not throttled by the cgroup's quota.
+        (Resource::Rtprio, Some(0)),
+        (Resource::Nproc, walls.max_processes),
+        (Resource::Fsize, walls.max_file_bytes),
+    ];
+    for (resource, limit) in limits {
+        if let Some(limit) = limit {
+            let limit = Some(limit.min(getrlimit(resource).maximum.unwrap_or(u64::MAX)));
+            let (current, maximum) = (limit, limit);
+            setrlimit(resource, Rlimit { current, maximum }).during(Step::ResourceLimits)?;
+        }
+    }
+    walls.landlock.as_ref().map_or(Ok(()), landlock::restrict)
+}

@@ -1,0 +1,208 @@
+//! Turns a host file or folder into a mount that the workload can use and the host cannot feel.
+//!
+//! An overlay has up to three layers: the host's folder at the bottom, the masks above it, and a
+//! folder of scratch on top.
+
+use std::{
+    ffi::{CString, OsString},
+    fs, io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::{MetadataExt, chown},
+    },
+    path::{Path, PathBuf},
+};
+
+use rustix::{
+    fs::{CWD, FileType, Mode, OFlags, ResolveFlags},
+    io::Errno,
+    mount::{self, MountAttrFlags, MountFlags, MoveMountFlags, UnmountFlags},
+};
+
+use super::{PLAIN, SCRATCH, attributes::Attributes, copy, detached, make_folder, write_file};
+use crate::{During, Failure, Mask, Overlay, Owner, Reach, Source, Step, identity};
+
+pub(super) struct Layers {
+    host_id: Option<u32>,
+    proc: PathBuf,
+    count: usize,
+    mappings: Vec<(Owner, OwnedFd)>,
+    pub copied: Vec<OsString>,
+}
+
+impl Layers {
+    pub(super) fn new(host_id: Option<u32>, proc: PathBuf) -> Self {
+        Self {
+            host_id,
+            proc,
+            count: 0,
+            mappings: Vec::new(),
+            copied: Vec::new(),
+        }
+    }
+
+    pub(super) fn file(&mut self, source: &Source) -> Result<OwnedFd, Failure> {
+        let handle = open(source)?;
+        let tree = match self.bound(source, &handle)? {
+            Some(tree) => tree,
+            None => {
+                let copy = self.copy(source, &handle)?;
+                detached(CWD, &copy).during_at(Step::Mount, &source.path)?
+            }
+        };
+        let sealed = MountAttrFlags::MOUNT_ATTR_RDONLY
+            | MountAttrFlags::MOUNT_ATTR_NOSUID
+            | MountAttrFlags::MOUNT_ATTR_NODEV;
+        (Attributes::set(sealed).apply(&tree)).during_at(Step::Mount, &source.path)?;
+        Ok(tree)
+    }
+
+    pub(super) fn overlay(&mut self, overlay: &Overlay) -> Result<OwnedFd, Failure> {
+        let source = &overlay.source;
+        let handle = open(source)?;
+        if let Some(tree) = self.bound(source, &handle)? {
+            let lower = self.fresh("lower");
+            let attached = make_folder(&lower, 0o700).and_then(|()| {
+                let itself = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+                Ok(mount::move_mount(&tree, "", CWD, &lower, itself)?)
+            });
+            attached.during_at(Step::Mount, &source.path)?;
+            match self.stack(overlay, &lower) {
+                // Before Linux 5.19 an overlay takes no ID-mapped layer.
+                Err(failure) if failure.is(Errno::INVAL) && source.reach != Reach::Direct => {
+                    mount::unmount(&lower, UnmountFlags::DETACH).during(Step::Mount)?;
+                }
+                result => return result,
+            }
+        }
+        let lower = self.copy(source, &handle)?;
+        self.stack(overlay, &lower)
+    }
+
+    fn fresh(&mut self, name: &str) -> PathBuf {
+        self.count += 1;
+        format!("{name}{}", self.count).into()
+    }
+
+    /// The source as a detached mount, unless only a copy can give it to the workload.
+    fn bound(&mut self, source: &Source, handle: &OwnedFd) -> Result<Option<OwnedFd>, Failure> {
+        if source.reach == Reach::Copied {
+            return Ok(None);
+        }
+        let tree = detached(handle, "".as_ref()).during_at(Step::Mount, &source.path)?;
+        let (Reach::Mapped(owner), Some(host_id)) = (source.reach, self.host_id) else {
+            return Ok(Some(tree));
+        };
+        let mapping = match self.mappings.iter().position(|(known, _)| *known == owner) {
+            Some(index) => self.mappings.swap_remove(index).1,
+            None => identity::owner_mapping(&self.proc, owner, host_id).during(Step::MapUser)?,
+        };
+        let mapped = Attributes::mapped_by(mapping.as_fd()).apply(&tree);
+        self.mappings.push((owner, mapping));
+        match mapped.during_at(Step::Mount, &source.path) {
+            Ok(()) => Ok(Some(tree)),
+            // The file system has no ID maps, or this mount has one already.
+            Err(failure) if failure.is(Errno::INVAL) || failure.is(Errno::PERM) => Ok(None),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    fn copy(&mut self, source: &Source, handle: &OwnedFd) -> Result<PathBuf, Failure> {
+        if source.reach != Reach::Copied {
+            self.copied.push(source.path.clone());
+        }
+        let copy = Path::new(SCRATCH).join(self.fresh("copy"));
+        copy::tree(&self.proc, handle, &copy, self.host_id).during_at(Step::Copy, &source.path)?;
+        Ok(copy)
+    }
+
+    fn stack(&mut self, overlay: &Overlay, lower: &Path) -> Result<OwnedFd, Failure> {
+        let (masks, merged, work) = (
+            self.fresh("masks"),
+            self.fresh("merged"),
+            self.fresh("work"),
+        );
+        let steps = || {
+            self.make_masks(&masks, lower, &overlay.masks)?;
+            let mut options = format!("lowerdir={}:{}", masks.display(), lower.display());
+            let mut flags = PLAIN;
+            if let Some(upper) = &overlay.upper {
+                let (upper, work) = (
+                    Path::new(SCRATCH).join(upper),
+                    Path::new(SCRATCH).join(work),
+                );
+                fs::create_dir_all(&upper)?;
+                self.imitate(&upper, &fs::metadata(lower)?)?;
+                chown(&upper, self.host_id, self.host_id)?;
+                make_folder(&work, 0o700)?;
+                options += &format!(",upperdir={},workdir={}", upper.display(), work.display());
+                // Freezing reads whole files from the upper layer, whatever the host's defaults.
+                options += ",index=off,metacopy=off,volatile,xino=on";
+                options += self.host_id.map_or("", |_| ",redirect_dir=on");
+            } else {
+                flags |= MountFlags::RDONLY;
+            }
+            options += self.host_id.map_or(",userxattr", |_| "");
+            make_folder(&merged, 0o700)?;
+            let options = CString::new(options)?;
+            mount::mount("overlay", &merged, "overlay", flags, options.as_c_str())?;
+            detached(CWD, &merged)
+        };
+        steps().during_at(Step::Overlay, &overlay.source.path)
+    }
+
+    /// A folder shows the mode, owner and times of its topmost layer, so each one that leads to a
+    /// mask is made to look like the host's.
+    fn make_masks(&self, top: &Path, lower: &Path, masks: &[(OsString, Mask)]) -> io::Result<()> {
+        make_folder(top, 0o755)?;
+        let mut made = vec![PathBuf::new()];
+        for (path, mask) in masks {
+            let path = Path::new(path);
+            let folders = path.ancestors().skip(usize::from(*mask != Mask::Folder));
+            let missing: Vec<_> = folders.take_while(|up| !top.join(up).exists()).collect();
+            for folder in missing.into_iter().rev() {
+                make_folder(top.join(folder), 0o755)?;
+                made.push(folder.into());
+            }
+            let whiteout = FileType::CharacterDevice;
+            match mask {
+                Mask::Hidden => {
+                    rustix::fs::mknodat(CWD, top.join(path), whiteout, Mode::empty(), 0)?
+                }
+                Mask::File(content) => {
+                    write_file(&top.join(path), content)?;
+                    made.push(path.into());
+                }
+                Mask::Folder => {}
+            }
+        }
+        for path in made.iter().rev() {
+            let ours = top.join(path);
+            match fs::symlink_metadata(lower.join(path)) {
+                Ok(host) if host.is_dir() == ours.is_dir() => self.imitate(&ours, &host)?,
+                _ => chown(ours, self.host_id, self.host_id)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn imitate(&self, path: &Path, original: &fs::Metadata) -> io::Result<()> {
+        // An ordinary user's namespace has one owner to give.
+        if self.host_id.is_some() {
+            chown(path, Some(original.uid()), Some(original.gid()))?;
+        }
+        copy::keep_mode_and_times(path, original)
+    }
+}
+
+fn open(source: &Source) -> Result<OwnedFd, Failure> {
+    let checked = || {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let resolve = ResolveFlags::NO_SYMLINKS;
+        let handle = rustix::fs::openat2(CWD, &source.path, flags, Mode::empty(), resolve)?;
+        let found = rustix::fs::fstat(&handle)?;
+        let same = (found.st_dev, found.st_ino) == (source.device, source.inode);
+        same.then_some(handle).ok_or(Errno::STALE)
+    };
+    checked().during_at(Step::Mount, &source.path)
+}

@@ -1,0 +1,257 @@
+//! Carries out a plan's mounts, in the guest's own mount namespace.
+//!
+//! The work is staged in a tmpfs that covers `/proc`, the one folder that every host has and no
+//! plan takes anything from. It is the current folder, so relative paths here are staged paths.
+
+mod attributes;
+mod copy;
+mod layers;
+
+use std::{
+    ffi::{CString, OsStr, OsString},
+    fs::{self, DirBuilder},
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::{DirBuilderExt, OpenOptionsExt, chown, symlink},
+    },
+    path::{Component, Path, PathBuf},
+};
+
+use rustix::{
+    fs::{CWD, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, XattrFlags},
+    io::Errno,
+    mount::{
+        self, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
+        UnmountFlags,
+    },
+};
+
+use self::{attributes::Attributes, layers::Layers};
+use crate::{During, Failure, ImageNode, MountNode, Plan, ScratchSpace, Step};
+
+const ROOT: &str = "root";
+const SCRATCH: &str = "scratch";
+const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+
+/// What the supervisor needs of a sandbox's mounts. The handles outlive the guest.
+#[derive(Debug)]
+pub struct Built {
+    pub root: OwnedFd,
+    pub scratch: OwnedFd,
+    /// Sources that were to be ID-mapped, and had to be copied.
+    pub copied: Vec<OsString>,
+}
+
+/// Whether a tmpfs can hold the marks of an unprivileged overlay, as it can since Linux 6.6.
+pub fn tmpfs_has_user_attributes() -> bool {
+    rustix::fs::memfd_create(c"probe", MemfdFlags::CLOEXEC)
+        .and_then(|file| rustix::fs::fsetxattr(file, c"user.probe", b"", XattrFlags::empty()))
+        .is_ok()
+}
+
+pub(crate) fn build(plan: &Plan) -> Result<Built, Failure> {
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    mount::mount_change("/", private).during_at(Step::Mount, "/")?;
+    let root = stage().during_at(Step::Mount, "tmpfs")?;
+    let scratch = make_scratch(&plan.scratch).during(Step::Scratch)?;
+
+    for (path, node) in &plan.image {
+        make_image_node(&staged(path), node).during_at(Step::Mount, path)?;
+    }
+    // One call seals every bind. The root itself stays open until its mount points are made.
+    let seal =
+        Attributes::set(MountAttrFlags::MOUNT_ATTR_RDONLY | MountAttrFlags::MOUNT_ATTR_NOSUID);
+    (seal.apply_below(&root))
+        .and_then(|()| Attributes::clear(MountAttrFlags::MOUNT_ATTR_RDONLY).apply(&root))
+        .during_at(Step::Mount, "/")?;
+
+    let mut layers = Layers::new(plan.host_id, staged("/proc".as_ref()));
+    for (path, node) in &plan.mounts {
+        let tree = match node {
+            MountNode::Proc => {
+                make_proc(&staged(path)).during(Step::Proc)?;
+                continue;
+            }
+            MountNode::Terminals => {
+                make_terminals(&staged(path)).during_at(Step::Mount, path)?;
+                continue;
+            }
+            MountNode::Scratch { name, mode } => {
+                scratch_folder(name, *mode, plan.host_id).during(Step::Scratch)?
+            }
+            MountNode::File(source) => layers.file(source)?,
+            MountNode::Overlay(overlay) => layers.overlay(overlay)?,
+        };
+        let is_file = matches!(node, MountNode::File(_));
+        mount_point(&root, path.as_ref(), is_file, plan.host_id)
+            .and_then(|point| attach(&tree, point))
+            .during_at(Step::Mount, path)?;
+    }
+    seal.apply(&root).during_at(Step::Mount, "/")?;
+    pivot(&root).during(Step::PivotRoot)?;
+    Ok(Built {
+        root,
+        scratch,
+        copied: layers.copied,
+    })
+}
+
+fn stage() -> io::Result<OwnedFd> {
+    mount::mount("staging", "/proc", "tmpfs", PLAIN, c"mode=700")?;
+    std::env::set_current_dir("/proc")?;
+    make_folder(ROOT, 0o755)?;
+    mount::mount("root", ROOT, "tmpfs", PLAIN, c"mode=755")?;
+    open_folder(ROOT)
+}
+
+fn staged(inside: &OsStr) -> PathBuf {
+    let mut path = OsString::from(ROOT);
+    path.push(inside);
+    path.into()
+}
+
+fn make_folder(path: impl AsRef<Path>, mode: u32) -> io::Result<()> {
+    DirBuilder::new().mode(mode).create(path)
+}
+
+fn open_folder(path: &str) -> io::Result<OwnedFd> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(path, flags, Mode::empty())?)
+}
+
+fn write_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut options = fs::File::options();
+    let mut file = options
+        .write(true)
+        .create_new(true)
+        .mode(0o644)
+        .open(path)?;
+    io::Write::write_all(&mut file, content)
+}
+
+fn make_scratch(space: &ScratchSpace) -> io::Result<OwnedFd> {
+    make_folder(SCRATCH, 0o700)?;
+    match space {
+        ScratchSpace::Memory { bytes, inodes } => {
+            let options = CString::new(format!("mode=700,size={bytes},nr_inodes={inodes}"))?;
+            mount::mount("scratch", SCRATCH, "tmpfs", PLAIN, options.as_c_str())?;
+        }
+        ScratchSpace::Disk { folder } => {
+            mount::mount_bind(folder, SCRATCH)?;
+            let plain = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+            Attributes::set(plain).apply(open_folder(SCRATCH)?)?;
+        }
+    }
+    open_folder(SCRATCH)
+}
+
+fn make_image_node(path: &Path, node: &ImageNode) -> io::Result<()> {
+    match node {
+        ImageNode::Folder => make_folder(path, 0o755),
+        ImageNode::File(content) => write_file(path, content),
+        ImageNode::Link(target) => symlink(target, path),
+        ImageNode::BindFile(source) => {
+            rustix::fs::mknodat(CWD, path, FileType::RegularFile, 0o444.into(), 0)?;
+            Ok(mount::mount_bind(source, path)?)
+        }
+        ImageNode::BindFolder(source) => {
+            make_folder(path, 0o755)?;
+            Ok(mount::mount_bind_recursive(source, path)?)
+        }
+    }
+}
+
+fn make_proc(path: &Path) -> io::Result<()> {
+    make_folder(path, 0o555)?;
+    let flags = PLAIN | MountFlags::NOEXEC;
+    mount::mount("proc", path, "proc", flags, c"hidepid=ptraceable")?;
+    let settings = path.join("sys");
+    // As in a container, so that a test server can take port 80.
+    fs::write(settings.join("net/ipv4/ip_unprivileged_port_start"), "0")?;
+    // The kernel lets a namespace's owner change its settings, with or without capabilities.
+    mount::mount_bind(&settings, &settings)?;
+    mount::mount_remount(&settings, flags | MountFlags::BIND | MountFlags::RDONLY, "")?;
+    // These tell of the host: the caller's keys, and boot arguments, which can hold secrets.
+    for name in ["keys", "cmdline"] {
+        match mount::mount_bind(staged("/dev/null".as_ref()), path.join(name)) {
+            Ok(()) | Err(Errno::NOENT) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    Ok(())
+}
+
+fn make_terminals(path: &Path) -> io::Result<()> {
+    make_folder(path, 0o755)?;
+    // All sandboxes draw on one pool of the host's, so each gets a share.
+    let options = c"newinstance,ptmxmode=0666,mode=0620,max=256";
+    let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
+    Ok(mount::mount("devpts", path, "devpts", flags, options)?)
+}
+
+fn scratch_folder(name: &str, mode: u32, owner: Option<u32>) -> io::Result<OwnedFd> {
+    let path = Path::new(SCRATCH).join(name);
+    make_folder(&path, mode)?;
+    chown(&path, owner, owner)?;
+    detached(CWD, &path)
+}
+
+/// A bind mount of `path` that is attached nowhere yet.
+fn detached(folder: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH;
+    Ok(mount::open_tree(folder, path, flags)?)
+}
+
+fn attach(tree: &OwnedFd, point: OwnedFd) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(mount::move_mount(tree, "", point, "", flags)?)
+}
+
+/// Opens `path` below `root`, following no link, and makes what is missing of it.
+fn mount_point(
+    root: &OwnedFd,
+    path: &Path,
+    is_file: bool,
+    owner: Option<u32>,
+) -> io::Result<OwnedFd> {
+    let mut names = path
+        .components()
+        .filter(|name| *name != Component::RootDir)
+        .peekable();
+    let mut here = root.try_clone()?;
+    while let Some(name) = names.next() {
+        let name = name.as_os_str();
+        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let open = || rustix::fs::openat2(&here, name, flags, Mode::empty(), resolve);
+        here = match open() {
+            Err(Errno::NOENT) => {
+                if is_file && names.peek().is_none() {
+                    rustix::fs::mknodat(&here, name, FileType::RegularFile, 0o444.into(), 0)?;
+                } else {
+                    rustix::fs::mkdirat(&here, name, 0o755.into())?;
+                }
+                let made = open()?;
+                if let Some(id) = owner {
+                    let (uid, gid) = (rustix::fs::Uid::from_raw(id), rustix::fs::Gid::from_raw(id));
+                    let itself = rustix::fs::AtFlags::EMPTY_PATH;
+                    rustix::fs::chownat(&made, "", Some(uid), Some(gid), itself)?;
+                }
+                made
+            }
+            found => found?,
+        };
+    }
+    Ok(here)
+}
+
+/// Stacks the old root on the new one and detaches it, with all that was staged.
+fn pivot(root: &OwnedFd) -> Result<(), Errno> {
+    rustix::process::fchdir(root)?;
+    rustix::process::pivot_root(".", ".")?;
+    mount::unmount(".", UnmountFlags::DETACH)?;
+    rustix::process::chdir("/")
+}

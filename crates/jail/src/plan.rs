@@ -1,0 +1,121 @@
+//! A launch as data. Paths are `OsString`s because serde refuses a `Path` that is not UTF-8.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+use crate::seccomp::Filter;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plan {
+    pub hostname: String,
+    /// Who the workload is inside.
+    pub user: Owner,
+    /// The user and group that a launch by the host's root drops to.
+    pub host_id: Option<u32>,
+    pub scratch: ScratchSpace,
+    /// What the system supplies, parents first. Its paths are trusted, and all of it is read-only.
+    pub image: Vec<(OsString, ImageNode)>,
+    /// What is mounted on the image, parents first. No link is followed to reach these paths.
+    pub mounts: Vec<(OsString, MountNode)>,
+    pub walls: Walls,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// Where everything that the workload writes is held.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ScratchSpace {
+    Memory { bytes: u64, inodes: u64 },
+    Disk { folder: OsString },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ImageNode {
+    Folder,
+    File(Vec<u8>),
+    Link(OsString),
+    /// A host file or device.
+    BindFile(OsString),
+    /// A host folder that only root can put a socket in.
+    BindFolder(OsString),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MountNode {
+    /// The sandbox's own processes.
+    Proc,
+    /// The sandbox's own pseudo-terminals.
+    Terminals,
+    /// A folder of scratch, under this name there.
+    Scratch {
+        name: String,
+        mode: u32,
+    },
+    /// A regular host file, read-only.
+    File(Source),
+    Overlay(Overlay),
+}
+
+/// A host path as it was when it was judged. The launch fails if another file has taken its place.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    pub path: OsString,
+    pub device: u64,
+    pub inode: u64,
+    pub reach: Reach,
+}
+
+/// How a source's files come to belong to the workload.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reach {
+    /// They keep their owners.
+    Direct,
+    /// Through an ID-mapped mount, or a copy where the file system has none. Only root can.
+    Mapped(Owner),
+    /// They are copied into scratch.
+    Copied,
+}
+
+/// A host folder behind an overlay, through which the host's sockets and pipes do not work.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Overlay {
+    pub source: Source,
+    /// The name in scratch of the folder that takes its writes. Without one it is read-only.
+    pub upper: Option<String>,
+    /// Paths, relative to the source, that look different inside.
+    pub masks: Vec<(OsString, Mask)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mask {
+    Hidden,
+    /// A file with other content, or a point to mount a file on.
+    File(Vec<u8>),
+    /// A point to mount a folder on.
+    Folder,
+}
+
+/// What each process that acts for the workload is put behind.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Walls {
+    /// Absent only when the operator allowed a host without Landlock.
+    pub landlock: Option<FileRights>,
+    pub filter: Filter,
+    /// Stands in for the cgroup's limit on a host that has none.
+    pub max_processes: Option<u64>,
+    /// Bounds one file on a scratch that has no size of its own.
+    pub max_file_bytes: Option<u64>,
+}
+
+/// Beyond reading what the sandbox's root holds.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileRights {
+    pub writable: Vec<OsString>,
+    /// What may be executed: paths with `*` in a name, or a final `/**`. Absent, anything may.
+    pub programs: Option<Vec<String>>,
+}

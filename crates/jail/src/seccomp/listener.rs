@@ -1,0 +1,130 @@
+//! Unsafe: installing the filter, and hearing of the calls that it holds back.
+
+#![allow(unsafe_code)]
+
+use std::{
+    io,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+};
+
+use super::Filter;
+use crate::process::checked;
+
+/// Puts this process behind `filter`, and returns the descriptor to make a [`Listener`] of.
+pub fn install(filter: &Filter) -> io::Result<OwnedFd> {
+    let program = libc::sock_fprog {
+        len: u16::try_from(filter.0.len()).map_err(io::Error::other)?,
+        filter: filter.0.as_ptr().cast_mut().cast(),
+    };
+    let set = |flags: libc::c_ulong| {
+        let mode = libc::SECCOMP_SET_MODE_FILTER;
+        // SAFETY: `program` points to `len` instructions in the kernel's layout, which it only reads.
+        checked(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program) })
+    };
+    let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    // Since Linux 5.19, a signal need not interrupt a call that the supervisor is looking at.
+    let fd = match set(listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => set(listen),
+        other => other,
+    }?;
+    // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+/// A call that waits for an answer. `pid` is its thread's, as the supervisor numbers it.
+#[derive(Debug, Clone, Copy)]
+pub struct Call {
+    pub(super) id: u64,
+    pub pid: u32,
+    pub(super) architecture: u32,
+    pub(super) number: u32,
+    pub(super) args: [u64; 6],
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Answer {
+    Proceed,
+    Fail(i32),
+}
+
+/// Once it is closed, every call that would have waited fails.
+#[derive(Debug)]
+pub struct Listener(OwnedFd);
+
+impl Listener {
+    pub fn new(fd: OwnedFd) -> Self {
+        const SYNC_WAKE_UP: u64 = 1;
+        // Since Linux 6.6 the two sides can hand one core back and forth. It is only quicker.
+        // SAFETY: this request takes its flags by value.
+        unsafe {
+            libc::ioctl(
+                fd.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS,
+                SYNC_WAKE_UP,
+            )
+        };
+        Self(fd)
+    }
+
+    /// The next call, or none if its thread has given up waiting. Poll first.
+    pub fn receive(&self) -> io::Result<Option<Call>> {
+        // SAFETY: the structure holds only integers, and the kernel wants it zeroed.
+        let mut notice: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        let request = libc::SECCOMP_IOCTL_NOTIF_RECV;
+        // SAFETY: this request fills one `seccomp_notif`.
+        let result = unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut notice) };
+        Ok(unless_gone(result)?.then_some(Call {
+            id: notice.id,
+            pid: notice.pid,
+            architecture: notice.data.arch,
+            number: notice.data.nr as u32,
+            args: notice.data.args,
+        }))
+    }
+
+    /// Returns whether the thread was still waiting. If not, its PID may be another's by now, and
+    /// what was read of its memory is worthless.
+    pub fn answer(&self, call: &Call, answer: Answer) -> io::Result<bool> {
+        let (error, flags) = match answer {
+            Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Answer::Fail(errno) => (-errno, 0),
+        };
+        let response = libc::seccomp_notif_resp {
+            id: call.id,
+            val: 0,
+            error,
+            flags,
+        };
+        let request = libc::SECCOMP_IOCTL_NOTIF_SEND;
+        // SAFETY: this request reads one `seccomp_notif_resp`.
+        unless_gone(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw const response) })
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn unless_gone(result: i32) -> io::Result<bool> {
+    match checked(result) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINTR)) => Ok(false),
+        other => other.map(|_| true),
+    }
+}
+
+/// Reads from another process, as far as its memory is mapped.
+pub fn read_memory(pid: u32, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
+    let ours = libc::iovec {
+        iov_base: buffer.as_mut_ptr().cast(),
+        iov_len: buffer.len(),
+    };
+    let theirs = libc::iovec {
+        iov_base: std::ptr::without_provenance_mut(address as usize),
+        iov_len: buffer.len(),
+    };
+    // SAFETY: the kernel writes only within `buffer`, and checks the other process's address.
+    let count = unsafe { libc::process_vm_readv(pid as i32, &ours, 1, &theirs, 1, 0) };
+    Ok(checked(count as i64)? as usize)
+}

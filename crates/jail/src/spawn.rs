@@ -1,0 +1,107 @@
+//! Unsafe: starts the guest, from memory, as PID 1 of new namespaces.
+
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::CStr,
+    fs::File,
+    io::{self, Write},
+    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
+    ptr,
+};
+
+use rustix::{
+    fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create},
+    io::Errno,
+    process::{Pid, WaitStatus},
+};
+
+use crate::{
+    During, Failure, Step,
+    identity::SelfMap,
+    process::{Forked, checked, exit_now, fork_with},
+};
+
+const NAME: &CStr = c"sandweir-guest";
+
+/// Until it is the guest the child cannot allocate, so it reports by exit code: one of these plus
+/// the error's number.
+const MAP_FAILED: i32 = 64;
+const EXEC_FAILED: i32 = 128;
+
+/// Starts `image` with `channel` as its standard input, and with nothing else of the caller's.
+///
+/// The host's root needs no user namespace to mount. The guest enters one afterwards.
+pub fn spawn(
+    image: &[u8],
+    channel: BorrowedFd<'_>,
+    as_host_root: bool,
+    cgroup: Option<BorrowedFd<'_>>,
+) -> Result<Pid, Failure> {
+    let program = sealed(image).during(Step::Guest)?;
+    let map = (!as_host_root).then(|| SelfMap::to(0, 0));
+    let user = if as_host_root { 0 } else { libc::CLONE_NEWUSER };
+    let flags = libc::CLONE_NEWNS | libc::CLONE_NEWPID | user;
+    // SAFETY: the child makes only system calls, on data that was prepared above.
+    match unsafe { fork_with(flags, cgroup) }.during(Step::Namespaces)? {
+        Forked::Parent(pid) => Ok(pid),
+        Forked::Child => {
+            let (base, error) = match map.as_ref().map_or(Ok(()), SelfMap::write) {
+                Err(errno) => (MAP_FAILED, errno.into()),
+                Ok(()) => (EXEC_FAILED, become_guest(&program, channel)),
+            };
+            exit_now(base + error.raw_os_error().unwrap_or(libc::EIO).min(63))
+        }
+    }
+}
+
+/// Why a child of [`spawn`] that ended never became the guest, if that is so.
+pub fn spawn_failure(status: WaitStatus) -> Option<Failure> {
+    let (step, errno) = match status.exit_status()? {
+        code @ MAP_FAILED..EXEC_FAILED => (Step::MapUser, code - MAP_FAILED),
+        code @ EXEC_FAILED.. => (Step::Guest, code - EXEC_FAILED),
+        _ => return None,
+    };
+    Some(Failure {
+        step,
+        subject: None,
+        errno,
+    })
+}
+
+fn sealed(image: &[u8]) -> io::Result<OwnedFd> {
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let memory = match memfd_create(NAME, flags | MemfdFlags::EXEC) {
+        // Before Linux 6.3 the flag is unknown, and every such file is executable.
+        Err(Errno::INVAL) => memfd_create(NAME, flags),
+        other => other,
+    };
+    let mut file = File::from(memory?);
+    file.write_all(image)?;
+    let seals = SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL;
+    fcntl_add_seals(&file, seals)?;
+    Ok(file.into())
+}
+
+fn become_guest(program: &OwnedFd, channel: BorrowedFd<'_>) -> io::Error {
+    let argv = [NAME.as_ptr(), ptr::null()];
+    let env: [*const libc::c_char; 1] = [ptr::null()];
+    let steps = || {
+        rustix::stdio::dup2_stdin(channel)?;
+        let on_exec = libc::CLOSE_RANGE_CLOEXEC;
+        // SAFETY: takes no pointer, and only marks descriptors.
+        checked(unsafe { libc::syscall(libc::SYS_close_range, 1, u32::MAX, on_exec) })?;
+        // SAFETY: both lists end in null and outlive the call.
+        checked(unsafe {
+            libc::syscall(
+                libc::SYS_execveat,
+                program.as_raw_fd(),
+                c"".as_ptr(),
+                argv.as_ptr(),
+                env.as_ptr(),
+                libc::AT_EMPTY_PATH,
+            )
+        })
+    };
+    steps().err().unwrap_or_else(io::Error::last_os_error)
+}

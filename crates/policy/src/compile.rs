@@ -142,7 +142,9 @@ impl Compiler<'_> {
             Ok(resolved) => return Ok(resolved),
             Err(error) => error,
         };
-        if written.contains(['*', '?', '$']) || written.starts_with('~') {
+        if written.contains(['*', '?', '$'])
+            || written.starts_with('~') && !written.starts_with("~/")
+        {
             return refuse("this can never match: wildcards, variables and ~user are not expanded");
         }
         let resolved = path.ancestors().find_map(|known| {

@@ -169,12 +169,10 @@ impl<'a> Judge<'a> {
         asked.or_else(|| listed.value.as_ref()?.first().copied())
     }
 
-    /// The layers that the request asks to do without. The policy's list only permits asking.
+    /// The policy's list applies without being requested, but never at the cost of `programs`.
     fn allow_missing(&mut self) -> Vec<Layer> {
         let (allowed, programs) = (&self.rules.allow_missing, &self.rules.programs);
         let mut layers = self.request.sandbox.allow_missing.clone();
-        layers.sort();
-        layers.dedup();
         for layer in &layers {
             if *layer == Layer::Landlock && programs.value.is_some() {
                 let detail = "the policy's programs cannot be enforced without landlock".into();
@@ -193,6 +191,10 @@ impl<'a> Judge<'a> {
                 });
             }
         }
+        layers.extend(&allowed.value);
+        layers.retain(|layer| *layer != Layer::Landlock || programs.value.is_none());
+        layers.sort();
+        layers.dedup();
         layers
     }
 

@@ -53,7 +53,7 @@ fn profile_keys() -> Map<String, Value> {
             ),
             "allow_missing": list(
                 json!({ "enum": Layer::NAMES }),
-                "The layers that a request may ask to run without.",
+                "The layers that this host may lack.",
             ),
             "env": {
                 "type": "object",

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind, Read},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -29,7 +30,8 @@ pub fn locate(
     user_default: Option<&Path>,
 ) -> Result<Source, LoadError> {
     if !may_exist(system) {
-        let path = named.or_else(|| user_default.filter(|path| may_exist(path)));
+        let path =
+            named.or_else(|| user_default.filter(|path| may_exist(path) && !is_foreign(path)));
         return Ok(path.map_or(Source::Flags, |path| Source::File(path.into())));
     }
     match named {
@@ -50,6 +52,13 @@ fn may_exist(path: &Path) -> bool {
         Err(ErrorKind::NotADirectory) => false,
         _ => true,
     }
+}
+
+/// Whether the path lies behind another user's closed folder, as it does after `su` keeps `HOME`.
+fn is_foreign(path: &Path) -> bool {
+    let nearest = path.ancestors().find_map(|step| fs::metadata(step).ok());
+    fs::symlink_metadata(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+        && nearest.is_some_and(|folder| folder.uid() != rustix::process::geteuid().as_raw())
 }
 
 fn is_dangling(folder: &Path) -> bool {

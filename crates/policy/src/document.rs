@@ -92,10 +92,15 @@ impl Document {
             return (self.error(offset, cause)).suggest(format!("write it like {example}"));
         }
         let error = self.error(offset, message.replace("missing field", "missing key"));
+        let line = self.text.lines().nth(self.line(offset) - 1);
         match message.rsplit_once(", expected ").map(|(_, kind)| kind) {
             Some("a sequence") => error.suggest("write a list, in square brackets"),
+            Some("i64") => error.suggest("write a whole number, without quotes"),
             Some("a boolean") => error.suggest("write true or false, without quotes"),
             Some("a string" | "path string") => error.suggest("write text, in double quotes"),
+            _ if line.is_some_and(|line| line.contains(['\u{a0}', '“', '”'])) => {
+                error.suggest("this line has a no-break space or curly quotes; retype them")
+            }
             _ => error,
         }
     }

@@ -83,7 +83,9 @@ impl Reader {
     /// Whether `text` may be handed to the parser.
     pub(super) fn admits_text(&mut self, text: &str) -> bool {
         self.bytes_read += text.len();
-        let openers = text.matches(['(', '{', '[']).count();
+        // The test commands `[` and `[[` open nothing.
+        let tests = (text.split_ascii_whitespace()).filter(|word| matches!(*word, "[" | "[["));
+        let openers = text.matches(['(', '{', '[']).count() - tests.map(str::len).sum::<usize>();
         if text.len() > MAX_TEXT_BYTES || self.bytes_read > MAX_TOTAL_BYTES {
             self.doubt(TOO_LARGE);
             return false;

@@ -8,7 +8,7 @@ use brush_parser::{
     },
 };
 
-use super::{Reader, Stdin, Word};
+use super::{Reader, Stdin, Word, word::joined_lines};
 use crate::error::shortened;
 
 /// Bash as it starts. With extended globs, `!(command)` would read as a pattern.
@@ -90,6 +90,18 @@ impl Reader {
         }
         words.extend(command.word_or_name.iter().map(|w| self.word(&w.value)));
         for item in command.suffix.iter().flat_map(|suffix| &suffix.0) {
+            // In `{name}>file` the name is part of the redirection, which the parser does not know.
+            let names_descriptor = |word: &mut Word| {
+                let name = word
+                    .known()
+                    .and_then(|text| text.strip_prefix('{')?.strip_suffix('}'));
+                name.is_some_and(|name| {
+                    !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+                })
+            };
+            if matches!(item, Item::IoRedirect(_)) && words.pop_if(names_descriptor).is_some() {
+                self.stdin_may_differ = true;
+            }
             words.extend(self.item(item, &mut input));
         }
         self.command(&words, input.as_ref().or(stdin));
@@ -99,7 +111,7 @@ impl Reader {
         match item {
             Item::Word(word) | Item::AssignmentWord(_, word) => Some(self.word(&word.value)),
             Item::ProcessSubstitution(_, subshell) => {
-                self.nested(|reader| reader.list(&subshell.list, None));
+                self.nested(|reader| reader.subshell(subshell, None));
                 Some(Word::literal("/dev/fd/\0"))
             }
             Item::IoRedirect(redirect) => {
@@ -113,6 +125,12 @@ impl Reader {
     fn redirect(&mut self, redirect: &IoRedirect) -> Option<Word> {
         let (descriptor, content) = match redirect {
             IoRedirect::HereDocument(descriptor, here) if here.requires_expansion => {
+                // Bash joins continued lines before it looks for the closing tag; the parser does not.
+                let (body, tag) = (&here.doc.value, &here.here_end.value);
+                let is_tag = |line: &str| line.trim_start_matches('\t') == tag;
+                if body.ends_with("\\\n") || joined_lines(body).lines().any(is_tag) {
+                    self.doubt("a continued line leaves the end of a here-document unclear");
+                }
                 (*descriptor, self.expanded(&here.doc.value))
             }
             IoRedirect::HereDocument(descriptor, here) => {
@@ -127,7 +145,7 @@ impl Reader {
                         self.word(&word.value);
                     }
                     IoFileRedirectTarget::ProcessSubstitution(_, subshell) => {
-                        self.nested(|reader| reader.list(&subshell.list, None));
+                        self.nested(|reader| reader.subshell(subshell, None));
                     }
                     IoFileRedirectTarget::Fd(_) => {}
                 }
@@ -141,10 +159,8 @@ impl Reader {
 
     fn compound(&mut self, compound: &CompoundCommand, stdin: Stdin) {
         match compound {
-            CompoundCommand::BraceGroup(ast::BraceGroupCommand { list, .. })
-            | CompoundCommand::Subshell(ast::SubshellCommand { list, .. }) => {
-                self.list(list, stdin)
-            }
+            CompoundCommand::BraceGroup(group) => self.list(&group.list, stdin),
+            CompoundCommand::Subshell(subshell) => self.subshell(subshell, stdin),
             CompoundCommand::Arithmetic(arithmetic) => {
                 self.expanded(&arithmetic.expr.value);
                 // To a POSIX shell this is two subshells. Real arithmetic makes a poor script,
@@ -190,6 +206,14 @@ impl Reader {
         }
     }
 
+    fn subshell(&mut self, subshell: &ast::SubshellCommand, stdin: Stdin) {
+        // The tokenizer sees no here-documents after `((`, whatever it turns out to open.
+        if opens_twice(subshell) {
+            self.doubt("`((` opens two subshells; put a space between the parentheses");
+        }
+        self.list(&subshell.list, stdin);
+    }
+
     fn test(&mut self, expression: &ExtendedTestExpr) {
         let mut pending = vec![expression];
         while let Some(expression) = pending.pop() {
@@ -225,4 +249,14 @@ fn subshells_apart(tokens: Vec<Token>) -> Vec<Token> {
         apart.push(token);
     }
     apart
+}
+
+fn opens_twice(outer: &ast::SubshellCommand) -> bool {
+    let first = outer
+        .list
+        .0
+        .first()
+        .and_then(|item| item.0.first.seq.first());
+    matches!(first, Some(ast::Command::Compound(CompoundCommand::Subshell(inner), _))
+        if inner.loc.start.index == outer.loc.start.index + 1)
 }

@@ -185,7 +185,7 @@ impl Reader {
             return Word::literal(source);
         }
         let mut word = Word::default();
-        let source = source.replace("\\\n", "");
+        let source = joined_lines(source);
         if self.admits_text(&source) {
             self.nested(|reader| match word::parse_heredoc(&source, &OPTIONS) {
                 Ok(pieces) => reader.pieces(&mut word, &source, &pieces, true),
@@ -240,6 +240,9 @@ impl Reader {
                 }
                 WordPiece::ArithmeticExpression(expression) => {
                     self.expanded(&expression.value);
+                    if !is_balanced(&expression.value) {
+                        self.doubt("an arithmetic expansion may be a command substitution");
+                    }
                     word.hole(Spread::One);
                 }
             }
@@ -260,4 +263,19 @@ impl Reader {
         self.doubt("a word of the shell text does not parse");
         word.hole(Spread::Any);
     }
+}
+
+fn is_balanced(text: &str) -> bool {
+    let depth = text.chars().try_fold(0usize, |depth, c| match c {
+        '(' => Some(depth + 1),
+        ')' => depth.checked_sub(1),
+        _ => Some(depth),
+    });
+    depth == Some(0)
+}
+
+/// Removes line continuations. An escaped backslash at the end of a line is none.
+pub(super) fn joined_lines(text: &str) -> String {
+    let parts = text.split(r"\\").map(|part| part.replace("\\\n", ""));
+    parts.collect::<Vec<_>>().join(r"\\")
 }

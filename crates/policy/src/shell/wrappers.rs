@@ -10,11 +10,20 @@ const SHELLS: &[&str] = &[
     "sh", "ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "rbash", "tcsh", "yash", "zsh",
 ];
 
+const SYNTAX: &[&str] = &["--", "!", "{", "coproc", "if", "until", "while"];
+
 impl Reader {
     pub(super) fn command(&mut self, words: &[Word], stdin: Stdin) {
         let Some((first, arguments)) = words.split_first() else {
             return;
         };
+        // After `time --` and the like, the parser takes the shell's own syntax for a program.
+        let is_assignment =
+            (first.head().split_once('=')).is_some_and(|(name, _)| !name.contains('/'));
+        if is_assignment || first.known().is_some_and(|text| SYNTAX.contains(&text)) {
+            self.doubt("a keyword or an assignment stands where a program was expected");
+            return self.nested(|reader| reader.command(arguments, stdin));
+        }
         if first.file_name().is_none() || !first.is_single() {
             let line = shortened(&Word::joined(words).to_string(), 120);
             self.doubt(format!("the program of `{line}` is known only at run time"));

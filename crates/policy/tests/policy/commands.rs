@@ -62,6 +62,9 @@ fn a_command_is_found_wherever_the_shell_would_run_it() {
         !(git push)
         { git push; }
         time git push
+        time -- git push
+        ! time A=1 git push
+        {fd}>log git {other}>&2 push
         f() { git push; }
         if a; then b; elif git push; then c; fi
         while a; do git push; done
@@ -84,6 +87,7 @@ fn a_command_is_found_wherever_the_shell_would_run_it() {
         echo ${x:-$(git push)}
         echo "${x:-'$(git push)'}"
         echo ${x[$(git push)]}
+        : ${a/$(eval ": \"\$\\⏎(git push)\"")/b}
         [[ a && -n $(git push) ]]
         "#,
     );
@@ -176,6 +180,10 @@ fn what_is_known_only_at_run_time_is_asked_about_where_rules_exist() {
         alias g=git
         echo ${ git push; }
         echo "$(case a in a) git push;; esac)"
+        cat <<E⏎E\⏎⏎git push⏎E
+        x=($((( 1 << 2 )); git push))
+        ((:); sh <<E⏎git push⏎E⏎)
+        cat <((sh <<E⏎git push⏎E⏎))
         echo 'unterminated
         if true; then
     "#;

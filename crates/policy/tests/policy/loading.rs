@@ -50,6 +50,7 @@ fn a_policy_is_known_by_its_name_and_the_digest_of_its_bytes() {
 fn a_mistake_is_shown_with_its_line_and_a_suggestion() {
     for (body, expected) in [
         ("[limits]\nmemroy = '1g'", "did you mean `memory`?"),
+        ("\nname =\u{a0}'a'", "no-break space"),
         ("\n[limit]", "did you mean `limits`?"),
         ("[limits]\nmemory = 512", "512MiB"),
         ("[limits]\ntimeout = 30", "30s"),

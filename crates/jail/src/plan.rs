@@ -77,6 +77,8 @@ pub enum Reach {
     Direct,
     /// Through an ID-mapped mount, or a copy where the file system has none. Only root can.
     Mapped(Owner),
+    /// Through an ID-mapped mount, or else directly. For what is large and seldom written.
+    MappedOrDirect(Owner),
     /// They are copied into scratch.
     Copied,
 }

@@ -46,6 +46,8 @@ named! {
         Conflict = "conflict",
         /// The content was past a bound of freezing, and is gone.
         NotKept = "not_kept",
+        /// It is the policy that the sandbox ran under.
+        Policy = "policy",
     }
 }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     ApprovalId, BackendKind, Digest, Effect, Identity, Image, Layers, Limit, Limits, Mount,
-    Operation, OsText, Outcome, PolicyRef, Ruling, SandboxId, ScratchUse, Usage, User,
+    Operation, OsText, Outcome, PolicyRef, Ruling, SandboxId, ScratchUse, Timestamp, Usage, User,
 };
 
 /// An event's `type` and `data`.
@@ -28,6 +28,20 @@ pub enum Event {
         rulings: Vec<Ruling>,
         approval_id: Option<ApprovalId>,
     },
+    #[serde(rename = "approval.requested")]
+    ApprovalRequested {
+        approval_id: ApprovalId,
+        digest: Digest,
+        expires_at: Timestamp,
+    },
+    #[serde(rename = "approval.approved")]
+    ApprovalApproved(Resolution),
+    #[serde(rename = "approval.rejected")]
+    ApprovalRejected(Resolution),
+    #[serde(rename = "approval.used")]
+    ApprovalUsed(Resolution),
+    #[serde(rename = "approval.expired")]
+    ApprovalExpired(Resolution),
     #[serde(rename = "sandbox.started")]
     SandboxStarted {
         backend: BackendKind,
@@ -75,6 +89,15 @@ pub enum Event {
         limits_hit: Vec<Limit>,
         usage: Usage,
     },
+}
+
+/// A step in an approval's life.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Resolution {
+    pub approval_id: ApprovalId,
+    pub digest: Digest,
+    pub reviewer: Option<Identity>,
+    pub reason: Option<String>,
 }
 
 impl Event {

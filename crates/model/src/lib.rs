@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod approval;
 mod change;
 mod decision;
 mod digest;
@@ -15,6 +16,7 @@ mod report;
 mod text;
 mod time;
 
+pub use approval::*;
 pub use change::*;
 pub use decision::*;
 pub use digest::*;

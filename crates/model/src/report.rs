@@ -44,6 +44,8 @@ pub struct Report {
     pub grants: Vec<Never>,
     pub packages: Vec<Never>,
     pub changes: Vec<Change>,
+    /// Of the frozen change set. There is none if the sandbox never ran, or its supervisor died.
+    pub changes_digest: Option<Digest>,
     /// The top files and folders whose changes `.gitignore` kept out of `changes`.
     pub dropped: Vec<OsText>,
     pub alerts: Vec<Never>,

@@ -1,1 +1,24 @@
+//! What a sandbox is given, the backend that runs it, and the changes that it leaves.
+//!
+//! A [`Layout`] says which host paths appear where. A [`Backend`] turns one into a [`Sandbox`].
+//! When that has stopped, [`workspace::freeze`] reads its changes out.
 
+#![forbid(unsafe_code)]
+
+mod backend;
+mod error;
+mod folder;
+mod grant;
+mod image;
+mod layout;
+mod machine;
+pub mod process;
+mod toolchain;
+pub mod workspace;
+
+pub use backend::*;
+pub use error::{Error, Result};
+pub use grant::Grant;
+pub use layout::{Layout, resolve};
+pub use machine::Machine;
+pub use sandweir_guest::{Program, Status, Wire, Wiring};

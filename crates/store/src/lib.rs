@@ -1,1 +1,34 @@
+//! The state folder: the database, the evidence chain, frozen content and supervisors' locks.
+//!
+//! ```text
+//! sandweir.db      reports, changes, events, approvals (SQLite; `user_version` is its format)
+//! packs/ID         a sandbox's frozen content
+//! approvals/ID     a pending approval's whole request
+//! run/ID.lock      held by a living supervisor, with notes on what it has made
+//! run/ID.sock      wakes that supervisor
+//! scratch/ID/      the scratch of a sandbox that keeps it on disk
+//! ```
 
+#![forbid(unsafe_code)]
+
+mod admission;
+mod approvals;
+mod changes;
+mod database;
+mod error;
+mod events;
+mod folder;
+mod lease;
+mod pack;
+mod sandboxes;
+
+pub use admission::{Admission, Application, Permit, Petition};
+pub use approvals::Judgement;
+pub use changes::{Content, Frozen};
+pub use database::Store;
+pub use error::{Error, Result};
+pub use events::{Context, StoredEvent};
+pub use folder::StateFolder;
+pub use lease::{Lease, Note};
+pub use pack::{Pack, PackWriter};
+pub use sandboxes::{Filter, Origin};

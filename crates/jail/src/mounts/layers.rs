@@ -16,7 +16,7 @@ use std::{
 use rustix::{
     fs::{CWD, FileType, Mode, OFlags, ResolveFlags},
     io::Errno,
-    mount::{self, MountAttrFlags, MountFlags, MoveMountFlags, UnmountFlags},
+    mount::{self, MountAttrFlags, MountFlags, MoveMountFlags},
 };
 
 use super::{PLAIN, SCRATCH, attributes::Attributes, copy, detached, make_folder, write_file};
@@ -43,12 +43,9 @@ impl Layers {
 
     pub(super) fn file(&mut self, source: &Source) -> Result<OwnedFd, Failure> {
         let handle = open(source)?;
-        let tree = match self.bound(source, &handle)? {
+        let tree = match self.mapped(source, &handle)? {
             Some(tree) => tree,
-            None => {
-                let copy = self.copy(source, &handle)?;
-                detached(CWD, &copy).during_at(Step::Mount, &source.path)?
-            }
+            None => self.unmapped(source, &handle)?,
         };
         let sealed = MountAttrFlags::MOUNT_ATTR_RDONLY
             | MountAttrFlags::MOUNT_ATTR_NOSUID
@@ -60,23 +57,15 @@ impl Layers {
     pub(super) fn overlay(&mut self, overlay: &Overlay) -> Result<OwnedFd, Failure> {
         let source = &overlay.source;
         let handle = open(source)?;
-        if let Some(tree) = self.bound(source, &handle)? {
-            let lower = self.fresh("lower");
-            let attached = make_folder(&lower, 0o700).and_then(|()| {
-                let itself = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
-                Ok(mount::move_mount(&tree, "", CWD, &lower, itself)?)
-            });
-            attached.during_at(Step::Mount, &source.path)?;
-            match self.stack(overlay, &lower) {
+        if let Some(tree) = self.mapped(source, &handle)? {
+            match self.stack(overlay, &tree) {
                 // Before Linux 5.19 an overlay takes no ID-mapped layer.
-                Err(failure) if failure.is(Errno::INVAL) && source.reach != Reach::Direct => {
-                    mount::unmount(&lower, UnmountFlags::DETACH).during(Step::Mount)?;
-                }
+                Err(failure) if failure.is(Errno::INVAL) => {}
                 result => return result,
             }
         }
-        let lower = self.copy(source, &handle)?;
-        self.stack(overlay, &lower)
+        let tree = self.unmapped(source, &handle)?;
+        self.stack(overlay, &tree)
     }
 
     fn fresh(&mut self, name: &str) -> PathBuf {
@@ -84,15 +73,14 @@ impl Layers {
         format!("{name}{}", self.count).into()
     }
 
-    /// The source as a detached mount, unless only a copy can give it to the workload.
-    fn bound(&mut self, source: &Source, handle: &OwnedFd) -> Result<Option<OwnedFd>, Failure> {
-        if source.reach == Reach::Copied {
+    /// The source as a detached, ID-mapped mount, if that is wanted and can be had.
+    fn mapped(&mut self, source: &Source, handle: &OwnedFd) -> Result<Option<OwnedFd>, Failure> {
+        let (Reach::Mapped(owner) | Reach::MappedOrDirect(owner), Some(host_id)) =
+            (source.reach, self.host_id)
+        else {
             return Ok(None);
-        }
-        let tree = detached(handle, "".as_ref()).during_at(Step::Mount, &source.path)?;
-        let (Reach::Mapped(owner), Some(host_id)) = (source.reach, self.host_id) else {
-            return Ok(Some(tree));
         };
+        let tree = detached(handle, "".as_ref()).during_at(Step::Mount, &source.path)?;
         let mapping = match self.mappings.iter().position(|(known, _)| *known == owner) {
             Some(index) => self.mappings.swap_remove(index).1,
             None => identity::owner_mapping(&self.proc, owner, host_id).during(Step::MapUser)?,
@@ -107,22 +95,34 @@ impl Layers {
         }
     }
 
-    fn copy(&mut self, source: &Source, handle: &OwnedFd) -> Result<PathBuf, Failure> {
-        if source.reach != Reach::Copied {
-            self.copied.push(source.path.clone());
+    /// The source itself or a copy of it, as a detached mount.
+    fn unmapped(&mut self, source: &Source, handle: &OwnedFd) -> Result<OwnedFd, Failure> {
+        match source.reach {
+            Reach::Direct | Reach::MappedOrDirect(_) => {
+                return detached(handle, "".as_ref()).during_at(Step::Mount, &source.path);
+            }
+            Reach::Mapped(_) => self.copied.push(source.path.clone()),
+            Reach::Copied => {}
         }
         let copy = Path::new(SCRATCH).join(self.fresh("copy"));
-        copy::tree(&self.proc, handle, &copy, self.host_id).during_at(Step::Copy, &source.path)?;
-        Ok(copy)
+        (copy::tree(&self.proc, handle, &copy, self.host_id))
+            .and_then(|()| detached(CWD, &copy))
+            .during_at(Step::Copy, &source.path)
     }
 
-    fn stack(&mut self, overlay: &Overlay, lower: &Path) -> Result<OwnedFd, Failure> {
-        let (masks, merged, work) = (
-            self.fresh("masks"),
-            self.fresh("merged"),
-            self.fresh("work"),
-        );
+    fn stack(&mut self, overlay: &Overlay, tree: &OwnedFd) -> Result<OwnedFd, Failure> {
+        let [lower, masks, merged, work] =
+            ["lower", "masks", "merged", "work"].map(|name| self.fresh(name));
+        let lower = &lower;
         let steps = || {
+            make_folder(lower, 0o700)?;
+            mount::move_mount(
+                tree,
+                "",
+                CWD,
+                lower,
+                MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
+            )?;
             self.make_masks(&masks, lower, &overlay.masks)?;
             let mut options = format!("lowerdir={}:{}", masks.display(), lower.display());
             let mut flags = PLAIN;

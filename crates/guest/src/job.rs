@@ -1,0 +1,54 @@
+//! Forks a process for one task, and strips it of everything that is the guest's.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::process::{Pid, setsid};
+use sandweir_guest::{Channel, Progress, Task};
+use sandweir_jail::{self as jail, During, Failure, Forked, Step, Walls};
+
+use crate::{copy_up, program, restore};
+
+/// The exit code of a job that reported a failure.
+pub const FAILED: u8 = 125;
+
+pub struct Confinement {
+    pub walls: Walls,
+    pub doors: Vec<OwnedFd>,
+    pub cgroup_v2: bool,
+}
+
+pub fn start(confinement: &Confinement, task: &Task, channel: &Channel) -> Result<Pid, Failure> {
+    let (folder, tasks) = match confinement.cgroup_v2 {
+        true => (confinement.doors.first().map(OwnedFd::as_fd), &[][..]),
+        false => (None, &confinement.doors[..]),
+    };
+    if let Forked::Parent(pid) = jail::fork(folder).during(Step::Fork)? {
+        return Ok(pid);
+    }
+    let walls = &confinement.walls;
+    let done = enter(walls, tasks, channel).and_then(|()| match task {
+        Task::Run(program) => program::run(program, &walls.filter, channel),
+        Task::Restore => restore::all(channel),
+        Task::CopyUp(path) => copy_up::folder(path.as_ref()).during_at(Step::CopyUp, path),
+    });
+    jail::exit_now(done.map_or_else(
+        |failure| {
+            report(channel, failure);
+            FAILED.into()
+        },
+        |()| 0,
+    ))
+}
+
+fn enter(walls: &Walls, tasks: &[OwnedFd], channel: &Channel) -> Result<(), Failure> {
+    setsid().during(Step::Fork)?;
+    jail::confine(walls, tasks)?;
+    // Standard input is the guest's own channel.
+    rustix::stdio::dup2_stdin(channel).during(Step::Streams)?;
+    jail::close_all_but(channel.as_fd()).during(Step::Streams)
+}
+
+pub fn report(channel: &Channel, failure: Failure) {
+    // The job's exit code tells of the failure even if this message is lost.
+    let _told = channel.send(&Progress::Failed(failure), &[]);
+}

@@ -1,0 +1,185 @@
+//! PID 1 of a sandbox. It builds the walls, starts a fresh process for each job, and reaps.
+//!
+//! When it exits, for whatever reason, the kernel kills every other process in the sandbox.
+
+#![forbid(unsafe_code)]
+
+mod copy_up;
+mod job;
+mod program;
+mod restore;
+
+use std::{
+    collections::BTreeMap,
+    io,
+    os::fd::{AsFd, OwnedFd},
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+    process::{Pid, Signal, WaitOptions, getpid, kill_process_group, wait},
+};
+use sandweir_guest::{Channel, JobId, MAX_REQUEST_BYTES, Reply, Request, Status, Task};
+use sandweir_jail::{self as jail, During, Failure, Step, signals::Signals};
+
+use crate::job::Confinement;
+
+fn main() -> ExitCode {
+    // It kills every process that it can see, so it must see only a sandbox's.
+    if !getpid().is_init() {
+        eprintln!("sandweir-guest runs only as the first process of a sandbox");
+        return ExitCode::FAILURE;
+    }
+    let Ok(channel) = io::stdin().as_fd().try_clone_to_owned().map(Channel::from) else {
+        return ExitCode::FAILURE;
+    };
+    match Guest::build(&channel).and_then(|guest| guest.map_or(Ok(()), Guest::serve)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            // If this fails too, the supervisor is gone and there is nobody to tell.
+            let _told = channel.send(&Reply::Failed(failure), &[]);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+struct Guest<'a> {
+    channel: &'a Channel,
+    confinement: Confinement,
+    children: Signals,
+    jobs: BTreeMap<JobId, Job>,
+}
+
+struct Job {
+    pid: Pid,
+    backstop: Option<Instant>,
+}
+
+impl<'a> Guest<'a> {
+    fn build(channel: &'a Channel) -> Result<Option<Self>, Failure> {
+        jail::signals::restore_default(Signal::CHILD).during(Step::Guest)?;
+        jail::isolate()?;
+        let request = channel.receive(MAX_REQUEST_BYTES).during(Step::Guest)?;
+        let Some((Request::Build { plan, cgroup_v2 }, doors)) = request else {
+            return Ok(None);
+        };
+        let built = jail::build(&plan)?;
+        let handles = [built.root.as_fd(), built.scratch.as_fd()];
+        let copied = built.copied.clone();
+        (channel.send(&Reply::Built { copied }, &handles)).during(Step::Guest)?;
+        Ok(Some(Self {
+            channel,
+            confinement: Confinement {
+                walls: plan.walls,
+                doors,
+                cgroup_v2,
+            },
+            children: Signals::catch(&[Signal::CHILD]).during(Step::Guest)?,
+            jobs: BTreeMap::new(),
+        }))
+    }
+
+    fn serve(mut self) -> Result<(), Failure> {
+        loop {
+            let backstop = self.jobs.values().filter_map(|job| job.backstop).min();
+            let left = backstop.map(|at| at.saturating_duration_since(Instant::now()));
+            if left == Some(Duration::ZERO) {
+                self.reply(&Reply::Overdue)?;
+                return self.stop();
+            }
+            let mut watched = [
+                PollFd::new(self.channel, PollFlags::IN),
+                PollFd::new(&self.children, PollFlags::IN),
+            ];
+            let timeout = left.and_then(|left| Timespec::try_from(left).ok());
+            match poll(&mut watched, timeout.as_ref()) {
+                Err(Errno::INTR) => continue,
+                other => other.during(Step::Guest)?,
+            };
+            let [requested, ended] = watched.map(|fd| !fd.revents().is_empty());
+            if ended {
+                self.children.take().during(Step::Guest)?;
+                self.reap(WaitOptions::NOHANG)?;
+            }
+            if requested {
+                match self
+                    .channel
+                    .receive(MAX_REQUEST_BYTES)
+                    .during(Step::Guest)?
+                {
+                    Some((Request::Start { job, task }, channel)) => {
+                        self.start(job, &task, channel)?
+                    }
+                    Some((Request::Signal { job, signal }, _)) => self.signal(job, signal),
+                    Some((Request::Stop, _)) => return self.stop(),
+                    Some((Request::Build { .. }, _)) | None => return Ok(()),
+                }
+            }
+        }
+    }
+
+    fn start(&mut self, id: JobId, task: &Task, mut channel: Vec<OwnedFd>) -> Result<(), Failure> {
+        let channel = Channel::from(channel.pop().ok_or(Errno::BADF).during(Step::Fork)?);
+        let pid = match job::start(&self.confinement, task, &channel) {
+            Ok(pid) => pid,
+            // The workload may have used up its processes, which must not end the guest.
+            Err(failure) => {
+                job::report(&channel, failure);
+                let status = Status::Exited(job::FAILED);
+                return self.reply(&Reply::Ended { job: id, status });
+            }
+        };
+        let backstop = match task {
+            Task::Run(run) => Instant::now().checked_add(Duration::from_millis(run.backstop_ms)),
+            Task::Restore | Task::CopyUp(_) => None,
+        };
+        self.jobs.insert(id, Job { pid, backstop });
+        Ok(())
+    }
+
+    fn signal(&self, id: JobId, signal: i32) {
+        if let (Some(job), Some(signal)) = (self.jobs.get(&id), Signal::from_named_raw(signal)) {
+            // The group may be gone already. The supervisor follows up with a stop in any case.
+            let _sent = kill_process_group(job.pid, signal);
+        }
+    }
+
+    fn reap(&mut self, options: WaitOptions) -> Result<(), Failure> {
+        // Also children that were cloned to send no signal at their end.
+        let all_children = WaitOptions::from_bits_retain(0x4000_0000);
+        loop {
+            let (pid, status) = match wait(options | all_children) {
+                Ok(None) | Err(Errno::CHILD) => return Ok(()),
+                Err(Errno::INTR) => continue,
+                Err(errno) => return Err(errno).during(Step::Guest),
+                Ok(Some(ended)) => ended,
+            };
+            let status = match (status.exit_status(), status.terminating_signal()) {
+                (Some(code), _) => Status::Exited(code as u8),
+                (_, Some(signal)) => Status::Signaled(signal as u8),
+                _ => continue,
+            };
+            let ended = self.jobs.extract_if(.., |_, job| job.pid == pid).next();
+            if let Some((job, _)) = ended {
+                self.reply(&Reply::Ended { job, status })?;
+            }
+        }
+    }
+
+    fn stop(mut self) -> Result<(), Failure> {
+        // The "group" of PID 1 is `kill(-1)`: everything else here, in one step that no fork escapes.
+        match kill_process_group(Pid::INIT, Signal::KILL) {
+            Err(Errno::SRCH) => {}
+            other => other.during(Step::Guest)?,
+        }
+        self.reap(WaitOptions::empty())?;
+        self.reply(&Reply::Emptied)
+    }
+
+    fn reply(&self, reply: &Reply) -> Result<(), Failure> {
+        self.channel.send(reply, &[]).during(Step::Guest)
+    }
+}

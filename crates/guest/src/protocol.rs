@@ -1,0 +1,118 @@
+//! The messages. The guest is built into its supervisor, so the two always agree on them.
+
+use std::ffi::OsString;
+
+use sandweir_jail::{Failure, Plan};
+use serde::{Deserialize, Serialize};
+
+/// The most that one message to the guest may hold.
+pub const MAX_REQUEST_BYTES: usize = 256 << 20;
+/// The most that one message from inside may hold.
+pub const MAX_REPLY_BYTES: usize = 256 << 10;
+
+pub type JobId = u32;
+
+/// From the supervisor to the guest.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Always first. Carries the cgroup's doors: one folder for v2, else the v1 `tasks` files.
+    Build { plan: Box<Plan>, cgroup_v2: bool },
+    /// Carries the job's channel.
+    Start { job: JobId, task: Task },
+    /// For the job's process group.
+    Signal { job: JobId, signal: i32 },
+    /// Kill every process, say so, and exit.
+    Stop,
+}
+
+/// From the guest to the supervisor.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    /// Carries the sandbox's root folder and its scratch.
+    Built {
+        copied: Vec<OsString>,
+    },
+    Ended {
+        job: JobId,
+        status: Status,
+    },
+    /// A job outlived its time, and the guest is killing everything.
+    Overdue,
+    /// No process but the guest is left.
+    Emptied,
+    Failed(Failure),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    Exited(u8),
+    Signaled(u8),
+}
+
+/// Each is done by a fresh process, with the workload's rights.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Task {
+    Run(Program),
+    /// Makes the [`Entry`]s that follow on the job's channel, up to a `None`.
+    Restore,
+    /// Moves a folder wholly into an overlay's upper layer, so that it can be renamed.
+    CopyUp(OsString),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Program {
+    pub argv: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    pub folder: OsString,
+    pub wiring: Wiring,
+    /// The supervisor holds the deadline. This one is for when the supervisor is stopped or stuck.
+    pub backstop_ms: u64,
+}
+
+/// What the three standard streams are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wiring {
+    pub input: Wire,
+    pub output: Wire,
+    /// Without a wire of its own, it shares the output's and keeps in order with it.
+    pub error: Option<Wire>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wire {
+    Pipe,
+    /// One pseudo-terminal serves every stream that asks for one.
+    Terminal,
+}
+
+/// From a job's process to the supervisor.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Progress {
+    /// Carries the seccomp listener, the far end of each pipe in order, and then any terminal's.
+    Confined,
+    /// The program is there, and the interpreter on its first line is not.
+    NoInterpreter(OsString),
+    Failed(Failure),
+}
+
+/// A path inside, and what to make of it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub path: OsString,
+    pub node: Node,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Node {
+    Absent,
+    Folder {
+        mode: u32,
+    },
+    /// Its bytes follow the message.
+    File {
+        mode: u32,
+        size: u64,
+        modified_ns: u64,
+    },
+    Link(OsString),
+}

@@ -1,0 +1,80 @@
+//! A request for a person's decision, bound to one digest and good for one use.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ApprovalId, BackendKind, Digest, Identity, Image, Layer, Limits, Mount, Never, Operation,
+    OsText, PolicyRef, Ruling, SandboxId, Scratch, Timestamp, User, names::named,
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Approval {
+    pub schema: u32,
+    pub id: ApprovalId,
+    /// Of everything that the approval is bound to.
+    pub digest: Digest,
+    pub state: ApprovalState,
+    /// Who asks.
+    pub identity: Identity,
+    /// The sandbox that asked first.
+    pub sandbox_id: SandboxId,
+    pub correlation_id: String,
+    pub requested_at: Timestamp,
+    pub expires_at: Timestamp,
+    /// Whether the policy lets the command line approve it.
+    pub local: bool,
+    pub reviewer: Option<Identity>,
+    pub decided_at: Option<Timestamp>,
+    pub reason: Option<String>,
+    /// Kept only while it is pending, since it may hold secrets.
+    pub request: Option<ReviewRequest>,
+}
+
+impl Approval {
+    pub const SCHEMA: u32 = 1;
+}
+
+named! {
+    ApprovalState {
+        Pending = "pending",
+        Approved = "approved",
+        Rejected = "rejected",
+        Used = "used",
+        Expired = "expired",
+    }
+}
+
+/// What the reviewer is asked to allow.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum ReviewRequest {
+    Action(ActionReview),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ActionReview {
+    pub action: Operation,
+    /// Absent when it comes from the caller as the action runs, which no approval can cover.
+    pub stdin: Option<String>,
+    pub cwd: OsText,
+    pub env: BTreeMap<String, OsText>,
+    /// What the proposal writes into the workspace first.
+    pub files: BTreeMap<OsText, OsText>,
+    pub mounts: Vec<Mount>,
+    pub from: Option<SandboxId>,
+    pub network: Vec<Never>,
+    pub credentials: Vec<Never>,
+    pub backend: BackendKind,
+    pub image: Image,
+    pub user: User,
+    pub scratch: Scratch,
+    pub missing_layers: Vec<Layer>,
+    pub limits: Limits,
+    pub policy: PolicyRef,
+    /// The expected effect, as the agent claims it.
+    pub intent: Option<String>,
+    /// The rules that ask.
+    pub rulings: Vec<Ruling>,
+}

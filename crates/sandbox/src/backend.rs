@@ -1,0 +1,126 @@
+//! What the engine needs of any kind of boundary.
+
+use std::{
+    ffi::OsString,
+    os::fd::{BorrowedFd, OwnedFd},
+    path::PathBuf,
+    time::Instant,
+};
+
+use rustix::process::Signal;
+use sandweir_guest::{Channel, Program, Status};
+use sandweir_jail::Failure;
+use sandweir_model::{Event, Layers, Limit, Limits, OsText, Scratch, ScratchUse, Usage};
+use sandweir_store::{Lease, Permit, StateFolder};
+
+use crate::{Layout, Result, folder::Folder};
+
+pub trait Backend {
+    /// The walls that a sandbox of this backend has on this host.
+    fn layers(&self) -> Layers;
+
+    /// The scratch to use where nobody chose one, and a note if it is not the usual.
+    fn usual_scratch(&self, layout: &Layout) -> (Scratch, Option<String>);
+
+    /// Begins to make a sandbox. Whatever outlives this process is noted in `lease` first.
+    fn start(
+        &self,
+        permit: Permit,
+        spec: &Spec<'_>,
+        lease: &Lease,
+    ) -> Result<(Box<dyn Sandbox>, Manifest)>;
+}
+
+#[derive(Debug)]
+pub struct Spec<'a> {
+    pub layout: &'a Layout,
+    pub limits: Limits,
+    pub scratch: Scratch,
+    /// Patterns of what may be executed. Absent, anything may.
+    pub programs: Option<Vec<String>>,
+    /// A file that the image holds for the action, and its content.
+    pub script: Option<(PathBuf, Vec<u8>)>,
+    pub state: &'a StateFolder,
+}
+
+/// What a sandbox was made of, beyond its layout.
+#[derive(Debug)]
+pub struct Manifest {
+    pub scratch: ScratchUse,
+    pub image_paths: Vec<OsText>,
+}
+
+/// Dropping one kills everything in it.
+pub trait Sandbox {
+    /// Waits until it is made. Returns notes for the user.
+    fn ready(&mut self) -> Result<Vec<String>>;
+
+    /// Makes files inside. `feed` sends [`sandweir_guest::Entry`]s on the channel it is given.
+    fn restore(&mut self, feed: &mut dyn FnMut(&Channel) -> std::io::Result<()>) -> Result<()>;
+
+    fn launch(&mut self, program: Program) -> Result<()>;
+
+    /// Waits for the next thing to happen, but no longer than `until`.
+    fn next(&mut self, wakers: &[BorrowedFd<'_>], until: Instant) -> Result<Happening>;
+
+    fn signal(&mut self, signal: Signal) -> Result<()>;
+
+    /// Kills what is still running. Once this returns, nothing can write to scratch.
+    fn stop(&mut self) -> Result<Remains>;
+}
+
+#[derive(Debug)]
+pub enum Happening {
+    /// One of the wakers is readable, or the time has come.
+    Nothing,
+    /// The program has its streams. It does not run before the next call.
+    Started(Streams),
+    NotStarted(NotStarted),
+    Observed(Event),
+    /// The workload ran into a limit, and may yet live with it.
+    Hit(Limit),
+    /// It has stayed at that limit, and must be stopped.
+    Exhausted(Limit),
+    Ended(Status),
+    /// The sandbox ended itself at its deadline.
+    Overdue,
+    /// The sandbox is gone, and did not say why.
+    Lost,
+}
+
+/// The supervisor's ends. A stream that is not a pipe has none.
+#[derive(Debug, Default)]
+pub struct Streams {
+    pub input: Option<OwnedFd>,
+    pub output: Option<OwnedFd>,
+    pub error: Option<OwnedFd>,
+    pub terminal: Option<OwnedFd>,
+}
+
+#[derive(Debug)]
+pub struct NotStarted {
+    pub failure: Failure,
+    /// What the program's first line names, where that is what is missing.
+    pub interpreter: Option<OsString>,
+}
+
+/// What is left of a sandbox that has stopped.
+#[derive(Debug)]
+pub struct Remains {
+    pub scratch: Folder,
+    /// The prefix of the attributes in which the workspace's overlay keeps its marks.
+    pub(crate) marks: &'static str,
+    pub usage: Usage,
+    pub limits_hit: Vec<Limit>,
+    pub last_events: Vec<Event>,
+    pub traces: Traces,
+}
+
+/// What the workload tried, as far as it helps to explain a failure.
+#[derive(Debug, Clone, Default)]
+pub struct Traces {
+    pub refused: Vec<String>,
+    /// The last program that was looked for and not found.
+    pub missing: Option<PathBuf>,
+    pub ran_git: bool,
+}

@@ -1,0 +1,168 @@
+//! One host path that a sandbox is given.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, Metadata},
+    io,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::FileType;
+use sandweir_jail::{Mask, Owner};
+use sandweir_model::{Digest, Hasher, Mount, MountMode, shown};
+
+use crate::{
+    Error, Result,
+    error::Doing,
+    folder::{DEEPEST, Folder, is_forbidden, type_of},
+};
+
+#[derive(Debug, Clone)]
+pub struct Grant {
+    /// Absolute, and free of links.
+    pub source: PathBuf,
+    pub target: PathBuf,
+    pub mode: MountMode,
+    pub digest: Option<Digest>,
+    /// The workspace and inputs are searched for files to hide. Toolchains are not.
+    pub is_task_data: bool,
+    pub(crate) metadata: Metadata,
+    /// By path below the source.
+    pub(crate) masks: BTreeMap<PathBuf, Mask>,
+}
+
+impl Grant {
+    pub(crate) fn new(source: &Path, target: &Path, mode: MountMode) -> Result<Self> {
+        let metadata = fs::symlink_metadata(source).doing_at("use", source)?;
+        if !metadata.is_dir() && !metadata.is_file() {
+            return Err(Error::Request(format!(
+                "{} is a socket, pipe or device; only a regular file or a folder can be given",
+                shown(source)
+            )));
+        }
+        Ok(Self {
+            source: source.into(),
+            target: target.into(),
+            mode,
+            digest: None,
+            is_task_data: false,
+            metadata,
+            masks: BTreeMap::new(),
+        })
+    }
+
+    pub(crate) fn owner(&self) -> Owner {
+        Owner {
+            uid: self.metadata.uid(),
+            gid: self.metadata.gid(),
+        }
+    }
+
+    pub fn mount(&self) -> Mount {
+        Mount {
+            source: self.source.as_path().into(),
+            target: self.target.as_path().into(),
+            mode: self.mode,
+            digest: self.digest,
+        }
+    }
+
+    /// Masks `path` if it lies below the source, and is not inside something hidden.
+    pub(crate) fn mask(&mut self, path: &Path, mask: Mask) {
+        if let Ok(below) = path.strip_prefix(&self.source)
+            && !below.as_os_str().is_empty()
+            && !below.ancestors().any(|above| self.hides(above))
+        {
+            if mask == Mask::Hidden {
+                self.masks.retain(|other, _| !other.starts_with(below));
+            }
+            self.masks.insert(below.into(), mask);
+        }
+    }
+
+    pub(crate) fn hides(&self, below: &Path) -> bool {
+        self.masks.get(below) == Some(&Mask::Hidden)
+    }
+
+    pub fn hidden(&self) -> impl Iterator<Item = PathBuf> {
+        let hidden = self.masks.keys().filter(|below| self.hides(below));
+        hidden.map(|below| self.source.join(below))
+    }
+
+    /// A file's digest is that of its bytes. A folder's covers the name, mode and content of
+    /// everything that the sandbox would see in it.
+    pub fn hash(&self) -> Result<Digest> {
+        let hashed = match self.source.parent().zip(self.source.file_name()) {
+            Some(_) if self.metadata.is_file() => {
+                fs::File::open(&self.source).and_then(Digest::of_reader)
+            }
+            _ => Folder::open(&self.source).and_then(|top| self.hash_folder(&top, Path::new(""))),
+        };
+        hashed.doing_at("read", &self.source)
+    }
+
+    fn hash_folder(&self, folder: &Folder, path: &Path) -> io::Result<Digest> {
+        if path.components().count() > DEEPEST {
+            return Err(io::Error::other(format!(
+                "it nests folders more than {DEEPEST} deep"
+            )));
+        }
+        let mut hasher = Hasher::default();
+        for name in folder.names()? {
+            let below = path.join(&name);
+            let Some(stat) = folder.stat(&name)?.filter(|_| !self.hides(&below)) else {
+                continue;
+            };
+            let content = match type_of(&stat) {
+                FileType::Directory => folder
+                    .child(&name)
+                    .and_then(|it| self.hash_folder(&it, &below)),
+                FileType::RegularFile => folder.file(&name).and_then(Digest::of_reader),
+                FileType::Symlink => folder.link(&name).map(Digest::of),
+                _ => continue,
+            };
+            hasher
+                .field(name.as_bytes())
+                .field(stat.st_mode.to_be_bytes());
+            match content {
+                // The workload has no more right to read it than the caller has.
+                Err(error) if is_forbidden(&error) => hasher.field(""),
+                content => hasher.field(content?.0),
+            };
+        }
+        Ok(hasher.finish())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    use super::*;
+
+    #[test]
+    fn any_visible_change_to_a_folder_changes_its_digest() {
+        let root = tempfile::tempdir().unwrap();
+        let at = |name: &str| root.path().join(name);
+        let mut grant = Grant::new(root.path(), root.path(), MountMode::ReadOnly).unwrap();
+        grant.mask(&at("secret"), Mask::Hidden);
+        let mut seen = vec![grant.hash().unwrap()];
+        let steps: [&dyn Fn() -> io::Result<()>; 6] = [
+            &|| fs::create_dir(at("a")),
+            &|| fs::write(at("a/f"), "1"),
+            &|| fs::write(at("a/f"), "2"),
+            &|| fs::set_permissions(at("a/f"), fs::Permissions::from_mode(0o755)),
+            &|| fs::rename(at("a/f"), at("f")),
+            &|| symlink("f", at("a/f")),
+        ];
+        for step in steps {
+            step().unwrap();
+            let digest = grant.hash().unwrap();
+            assert!(!seen.contains(&digest));
+            seen.push(digest);
+        }
+        fs::write(at("secret"), "unseen").unwrap();
+        assert_eq!(seen.last(), grant.hash().ok().as_ref());
+    }
+}

@@ -1,0 +1,258 @@
+//! Which host paths a sandbox is given, where they appear, and who the workload is.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::OsString,
+    fs,
+    path::{Component, Path, PathBuf},
+};
+
+use sandweir_jail::{Mask, Owner};
+use sandweir_model::{
+    Effect, Input, MountMode, OsText, Ruling, SandboxRequest, Toolchain, User, shown,
+};
+use sandweir_policy::{Protected, Terms};
+
+use crate::{
+    Error, Grant, Machine, Result,
+    error::Doing,
+    image::{self, SYSTEM_PATH, TOOLS},
+    toolchain::Tools,
+    workspace::Hiding,
+};
+
+pub(crate) const WORKSPACE: &str = "/workspace";
+
+/// Makes a request's host paths absolute and free of links, so that the policy judges what would
+/// really be mounted.
+pub fn resolve(request: &mut SandboxRequest) -> Result<()> {
+    let real = |what: &str, path: &Path| fs::canonicalize(path).doing_at(what, path);
+    if let Some(workspace) = &mut request.workspace {
+        *workspace = real("use the workspace", workspace)?;
+        if !workspace.is_dir() {
+            let why = "is not a folder; give a single file with --input";
+            return Err(Error::Request(format!(
+                "the workspace {} {why}",
+                shown(workspace)
+            )));
+        }
+    }
+    for Input { source, target } in &mut request.inputs {
+        let resolved = real("use the input", source)?;
+        let name = source
+            .file_name()
+            .or(resolved.file_name())
+            .unwrap_or_default();
+        target.get_or_insert_with(|| Path::new("/inputs").join(name));
+        *source = resolved;
+    }
+    for toolchain in &mut request.toolchains {
+        if let Toolchain::Folder(folder) = toolchain {
+            *folder = fs::canonicalize(&folder).map_err(|error| {
+                let names = sandweir_model::KnownToolchain::NAMES.join(", ");
+                Error::Request(format!(
+                    "cannot use the toolchain {}: {error}\n  give a folder, or one of: {names}",
+                    shown(folder)
+                ))
+            })?;
+        }
+    }
+    Ok(())
+}
+
+#[derive(Debug)]
+pub struct Layout {
+    pub grants: Vec<Grant>,
+    pub user: Owner,
+    pub kind_of_user: User,
+    pub home: PathBuf,
+    /// Where the workspace is inside.
+    pub workspace: PathBuf,
+    pub env: BTreeMap<String, OsText>,
+    /// Programs to link into a folder on `PATH`, by name.
+    pub(crate) programs: BTreeMap<OsString, PathBuf>,
+    pub(crate) hiding: Hiding,
+    secrets: Vec<PathBuf>,
+}
+
+impl Layout {
+    /// Looks at the tops of the paths alone. `request` has been through [`resolve`].
+    pub fn new(machine: &Machine, request: &SandboxRequest, terms: &Terms) -> Result<Self> {
+        let (name, home) = match request.user {
+            User::Ordinary => ("sandbox", Path::new("/home/sandbox")),
+            User::Root => ("root", Path::new("/root")),
+        };
+        let workspace = request
+            .workspace
+            .clone()
+            .unwrap_or_else(|| WORKSPACE.into());
+        let mut grants = Vec::new();
+        if request.workspace.is_some() {
+            grants.push(Grant::new(&workspace, &workspace, MountMode::CopyOnWrite)?);
+        }
+        // Tools such as git insist that the workspace is their user's own.
+        let ordinary = |id: u32| if id == 0 { 1000 } else { id };
+        let owner = grants
+            .first()
+            .filter(|_| machine.is_host_root)
+            .map_or(machine.caller, Grant::owner);
+        let user = match request.user {
+            User::Ordinary => Owner {
+                uid: ordinary(owner.uid),
+                gid: ordinary(owner.gid),
+            },
+            User::Root => Owner { uid: 0, gid: 0 },
+        };
+        for Input { source, target } in &request.inputs {
+            let target = target.as_deref().unwrap_or(source);
+            let target = match target.strip_prefix(WORKSPACE) {
+                Ok(below) if !workspace.starts_with(WORKSPACE) => workspace.join(below),
+                _ => target.into(),
+            };
+            let target: PathBuf = target.components().collect();
+            grants.push(Grant::new(source, &target, MountMode::ReadOnly)?);
+        }
+        grants
+            .iter_mut()
+            .for_each(|grant| grant.is_task_data = true);
+
+        let tools = Tools::find(machine, &terms.toolchains)?;
+        for (source, target) in &tools.paths {
+            // What lies in the workspace is there already, and its changes must not be thrown away.
+            let covers =
+                |grant: &Grant| grant.source == grant.target && target.starts_with(&grant.target);
+            if source != target || !grants.iter().any(covers) {
+                let mode = if source.is_dir() {
+                    MountMode::Throwaway
+                } else {
+                    MountMode::ReadOnly
+                };
+                grants.push(Grant::new(source, target, mode)?);
+            }
+        }
+        let secrets = [machine.credential_files(), tools.secrets].concat();
+        for grant in &mut grants {
+            for secret in &secrets {
+                grant.mask(secret, Mask::Hidden);
+            }
+            for (path, content) in &tools.replaced {
+                grant.mask(path, Mask::File(content.clone()));
+            }
+        }
+
+        let linked = (!tools.programs.is_empty()).then_some(TOOLS.into());
+        let search = linked
+            .into_iter()
+            .chain(tools.search)
+            .chain(env::split_paths(SYSTEM_PATH));
+        let search = env::join_paths(search).map_err(|_| {
+            Error::Request("a toolchain's path has a colon in it, so it cannot be on PATH".into())
+        })?;
+        let basics = [
+            ("PATH", search),
+            ("HOME", home.into()),
+            ("USER", name.into()),
+            ("LANG", "C.UTF-8".into()),
+            ("TERM", env::var_os("TERM").unwrap_or_else(|| "dumb".into())),
+        ];
+        let given = basics.into_iter().chain(tools.env);
+        let mut env: BTreeMap<_, _> = given
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect();
+        env.extend(terms.env.clone());
+
+        Ok(Self {
+            grants,
+            user,
+            kind_of_user: request.user,
+            home: home.into(),
+            workspace,
+            env,
+            programs: tools.programs,
+            hiding: Hiding::new(&terms.hide, terms.hide_defaults)?,
+            secrets,
+        })
+    }
+
+    pub fn workspace_grant(&self) -> Option<&Grant> {
+        self.grants
+            .iter()
+            .find(|grant| grant.mode == MountMode::CopyOnWrite)
+    }
+
+    /// The denials that hold whatever the policy grants.
+    pub fn denials(&self, protected: &Protected) -> Vec<Ruling> {
+        let denial = |grant: &Grant| {
+            let source = &grant.source;
+            let (rule, why, fix) = if self.secrets.contains(source) {
+                ("built-in", "is a credential file", None)
+            } else if grant.is_task_data && self.hiding.covers_top(source) {
+                let fix = "change the patterns; a policy turns the defaults off with [files] hide_defaults = false";
+                ("files.hide", "is hidden from sandboxes", Some(fix.into()))
+            } else {
+                return protected.check(source);
+            };
+            Some(Ruling {
+                decision: Effect::Deny,
+                rule: rule.into(),
+                line: None,
+                risk: None,
+                detail: format!("{} {why}", shown(source)),
+                reason: None,
+                fix,
+            })
+        };
+        self.grants.iter().filter_map(denial).collect()
+    }
+
+    /// Checks where things go, finds the files to hide, and hashes the inputs.
+    pub fn survey(&mut self) -> Result<()> {
+        for (index, grant) in self.grants.iter().enumerate() {
+            self.check_target(grant, index)?;
+        }
+        for grant in self.grants.iter_mut().filter(|grant| grant.is_task_data) {
+            self.hiding.apply(grant)?;
+            if grant.mode == MountMode::ReadOnly {
+                grant.digest = Some(grant.hash()?);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_target(&self, grant: &Grant, index: usize) -> Result<()> {
+        let target = &grant.target;
+        let is_workspace = grant.mode == MountMode::CopyOnWrite;
+        let own = [&self.home, &self.workspace]
+            .into_iter()
+            .take(if is_workspace { 1 } else { 2 });
+        let mut kept = image::RESERVED
+            .iter()
+            .map(Path::new)
+            .chain(own.map(PathBuf::as_path));
+        let within = |folder: &&&str| target.starts_with(folder) && !target.starts_with("/dev/shm");
+        let why = if target.components().any(|name| name == Component::ParentDir) {
+            "it has \"..\" in it".into()
+        } else if let Some(folder) = image::CLOSED.iter().find(within) {
+            format!("nothing can go below {folder}")
+        } else if let Some(path) = kept.find(|path| {
+            // A workspace can lie in an input or a toolchain, but cannot share its place.
+            path.starts_with(target) && (*path != self.workspace || *path == target)
+        }) {
+            format!("that would cover the sandbox's own {}", shown(path))
+        } else if self
+            .grants
+            .iter()
+            .take(index)
+            .any(|other| other.target == *target)
+        {
+            "something else goes there; give each input its own place with PATH:/DEST".into()
+        } else {
+            return Ok(());
+        };
+        let (source, target) = (shown(&grant.source), shown(target));
+        Err(Error::Request(format!(
+            "cannot put {source} at {target}: {why}"
+        )))
+    }
+}

@@ -1,0 +1,124 @@
+//! The guest as a child process. Nothing that it sends or fails to send can hold the supervisor up.
+
+use std::{
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    time::{Duration, Instant},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::retry_on_intr,
+    process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, waitpid},
+};
+use sandweir_guest::{Channel, MAX_REPLY_BYTES, Reply, Request};
+
+use crate::{Error, Result, error::Doing};
+
+/// How long a message may take once it has begun, and how long the guest gets to stop.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+
+type Message = Option<(Reply, Vec<OwnedFd>)>;
+
+pub(super) struct Guest {
+    /// Until it is reaped.
+    pid: Option<Pid>,
+    channel: Channel,
+}
+
+impl Guest {
+    pub(super) fn new(pid: Pid, channel: Channel) -> Result<Self> {
+        let guest = Self {
+            pid: Some(pid),
+            channel,
+        };
+        let stream = guest.channel.stream();
+        (stream
+            .set_read_timeout(Some(PATIENCE))
+            .and_then(|()| stream.set_write_timeout(Some(PATIENCE))))
+        .doing("make a socket pair")?;
+        Ok(guest)
+    }
+
+    /// If the guest is gone, this succeeds, and the next receive tells why.
+    pub(super) fn send(&self, request: &Request, handles: &[BorrowedFd<'_>]) -> Result<()> {
+        match self.channel.send(request, handles) {
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+            sent => sent.doing("reach the sandbox's first process"),
+        }
+    }
+
+    pub(super) fn receive(&self) -> Result<Message> {
+        match self
+            .channel
+            .receive(MAX_REPLY_BYTES)
+            .doing("hear from the sandbox")?
+        {
+            Some((Reply::Failed(failure), _)) => Err(failure.into()),
+            message => Ok(message),
+        }
+    }
+
+    pub(super) fn wait_for_reply(&self, most: Option<Duration>) -> Result<Message> {
+        let most = most.and_then(|most| Timespec::try_from(most).ok());
+        let ready = retry_on_intr(|| {
+            poll(
+                &mut [PollFd::new(&self.channel, PollFlags::IN)],
+                most.as_ref(),
+            )
+        });
+        match ready.doing("wait for the sandbox")? {
+            0 => Err(Error::Guest("does not answer")),
+            _ => self.receive(),
+        }
+    }
+
+    /// Returns once no process of the workload's is left. Asking is quicker than killing, because
+    /// the guest answers before the kernel has taken its namespaces down.
+    pub(super) fn empty(&mut self) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        if self.send(&Request::Stop, &[]).is_ok() {
+            while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+                match self.wait_for_reply(Some(left)) {
+                    Ok(Some((Reply::Emptied, _))) => return Ok(()),
+                    Ok(Some(_)) => {}
+                    Ok(None) | Err(_) => break,
+                }
+            }
+        }
+        self.kill().map(drop)
+    }
+
+    pub(super) fn why_gone(&mut self) -> Error {
+        match self.kill() {
+            Ok(status) => (status.and_then(sandweir_jail::spawn_failure))
+                .map_or(Error::Guest("ended early"), Error::Launch),
+            Err(error) => error,
+        }
+    }
+
+    /// The kernel lets PID 1 be reaped only when its namespace is empty.
+    fn kill(&mut self) -> Result<Option<WaitStatus>> {
+        let Some(pid) = self.pid.take() else {
+            return Ok(None);
+        };
+        kill_process(pid, Signal::KILL).doing("kill the sandbox")?;
+        let reaped = retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()));
+        Ok(reaped
+            .doing("wait for the sandbox's end")?
+            .map(|(_, status)| status))
+    }
+}
+
+impl AsFd for Guest {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        // Should this fail, closing the channel ends the guest, and its cgroup cannot be removed
+        // unnoticed while it lives.
+        let _killed = self.kill();
+    }
+}

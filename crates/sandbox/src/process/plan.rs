@@ -1,0 +1,220 @@
+//! Turns a layout and limits into the jail's plan.
+
+use std::{
+    collections::BTreeMap,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use sandweir_jail::{
+    FileRights, ImageNode, Mask, MountNode, Overlay, Plan, Reach, ScratchSpace, Source, Walls,
+    seccomp::{Filter, Options},
+};
+use sandweir_model::{MountMode, OsText, SandboxId, Scratch, User, shown};
+
+use super::{Process, gauge::DISK_RESERVE_BYTES};
+use crate::{
+    Error, Grant, Machine, Result, Spec,
+    error::Doing,
+    image::{HOSTNAME, Image},
+    workspace::{HOME, UPPER},
+};
+
+pub(super) struct Launch {
+    pub plan: Plan,
+    pub image_paths: Vec<OsText>,
+    pub notes: Vec<String>,
+}
+
+pub(super) fn launch(
+    backend: &Process<'_>,
+    spec: &Spec<'_>,
+    id: SandboxId,
+    host_id: Option<u32>,
+) -> Result<Launch> {
+    let (machine, layout) = (backend.machine, spec.layout);
+    let mut image = Image::of_host(&machine.mounts, layout)?;
+    if let Some((path, content)) = &spec.script {
+        image.add(path, ImageNode::File(content.clone()));
+    }
+    let scratch = |name: &str, mode| MountNode::Scratch {
+        name: name.into(),
+        mode,
+    };
+    let mut mounts = BTreeMap::from([
+        ("/dev/shm".into(), scratch("shm", 0o1777)),
+        ("/tmp".into(), scratch("tmp", 0o1777)),
+        ("/var/tmp".into(), scratch("var-tmp", 0o1777)),
+        (layout.home.clone(), scratch(HOME, 0o755)),
+        (layout.workspace.clone(), scratch(UPPER, 0o755)),
+    ]);
+    let mut writable: Vec<PathBuf> = mounts.keys().cloned().collect();
+
+    let mut grants = Vec::new();
+    for folder in &image.system {
+        let mut grant = Grant::new(folder, folder, MountMode::ReadOnly)?;
+        let private = machine
+            .homes
+            .iter()
+            .map(PathBuf::as_path)
+            .chain([spec.state.path()]);
+        private.for_each(|path| grant.mask(path, Mask::Hidden));
+        grants.push((grant, Reach::Direct));
+    }
+    let mut notes = Vec::new();
+    for grant in &layout.grants {
+        let (reach, why_copied) = reach(machine, grant);
+        let copied = |why| {
+            format!(
+                "{} is copied into the sandbox, because {why}",
+                shown(&grant.source)
+            )
+        };
+        notes.extend(why_copied.map(copied));
+        grants.push((grant.clone(), reach));
+    }
+    add_mount_points(&mut grants, &layout.workspace);
+    for (index, (grant, reach)) in grants.into_iter().enumerate() {
+        let upper = match grant.mode {
+            MountMode::ReadOnly => None,
+            MountMode::CopyOnWrite => Some(UPPER.into()),
+            MountMode::Throwaway => Some(format!("tool{index}")),
+        };
+        writable.extend(upper.iter().map(|_| grant.target.clone()));
+        mounts.insert(grant.target.clone(), node(grant, reach, upper));
+    }
+
+    // The jail needs its own /proc to make the rest.
+    let first = [
+        ("/proc".into(), MountNode::Proc),
+        ("/dev/pts".into(), MountNode::Terminals),
+    ];
+    let rest = mounts.into_iter().map(|(path, node)| (path.into(), node));
+    let is_root = layout.kind_of_user == User::Root;
+    let has_overlay = layout
+        .grants
+        .iter()
+        .any(|grant| grant.mode != MountMode::ReadOnly);
+    let on_disk = spec.scratch == Scratch::Disk;
+    let image_paths = image.host_paths().map(OsText::from).collect();
+    let plan = Plan {
+        hostname: HOSTNAME.into(),
+        user: layout.user,
+        host_id,
+        scratch: scratch_space(spec, id)?,
+        image: image
+            .nodes
+            .into_iter()
+            .map(|(path, node)| (path.into(), node))
+            .collect(),
+        mounts: first.into_iter().chain(rest).collect(),
+        walls: Walls {
+            landlock: backend.has_landlock.then(|| FileRights {
+                writable: writable.into_iter().map(Into::into).collect(),
+                programs: spec.programs.clone(),
+            }),
+            filter: Filter::compile(Options {
+                pretend_chown: is_root,
+                watch_renames: has_overlay && !machine.is_host_root,
+            }),
+            // The guest counts too.
+            max_processes: backend
+                .cgroups
+                .is_none()
+                .then_some(u64::from(spec.limits.pids.0) + 1),
+            max_file_bytes: on_disk.then_some(spec.limits.disk.0),
+        },
+    };
+    Ok(Launch {
+        plan,
+        image_paths,
+        notes,
+    })
+}
+
+/// How a grant gets inside and, if it must be copied, why.
+fn reach(machine: &Machine, grant: &Grant) -> (Reach, Option<String>) {
+    if let Some(point) = machine.mounts.point_below(&grant.source) {
+        return (
+            Reach::Copied,
+            Some(format!("a file system is mounted at {}", shown(point))),
+        );
+    }
+    match (machine.is_host_root, grant.mode) {
+        (true, _) if grant.is_task_data => (Reach::Mapped(grant.owner()), None),
+        (true, _) => (Reach::MappedOrDirect(grant.owner()), None),
+        (false, MountMode::CopyOnWrite) if grant.owner() != machine.caller => {
+            (Reach::Copied, Some("it has another owner or group".into()))
+        }
+        (false, _) => (Reach::Direct, None),
+    }
+}
+
+/// A mount inside an overlay gets its mount point from a mask, so that the point is no change of
+/// the workload's, and can be had in a folder that is read-only.
+fn add_mount_points(grants: &mut [(Grant, Reach)], workspace: &Path) {
+    let inner = grants
+        .iter()
+        .map(|(grant, _)| (grant.target.clone(), grant.metadata.is_dir()));
+    let inner: Vec<_> = inner.chain([(workspace.into(), true)]).collect();
+    for (target, is_folder) in inner {
+        let around = grants.iter_mut().map(|(grant, _)| grant);
+        let around =
+            around.filter(|grant| grant.target != target && target.starts_with(&grant.target));
+        if let Some(outer) = around.max_by_key(|grant| grant.target.clone())
+            && let Ok(below) = target.strip_prefix(&outer.target)
+        {
+            let mask = if is_folder {
+                Mask::Folder
+            } else {
+                Mask::File(Vec::new())
+            };
+            outer
+                .masks
+                .retain(|other, mask| *mask != Mask::Hidden || other != below);
+            outer.mask(&outer.source.join(below), mask);
+        }
+    }
+}
+
+fn node(grant: Grant, reach: Reach, upper: Option<String>) -> MountNode {
+    let source = Source {
+        path: grant.source.into(),
+        device: grant.metadata.dev(),
+        inode: grant.metadata.ino(),
+        reach,
+    };
+    if !grant.metadata.is_dir() {
+        return MountNode::File(source);
+    }
+    let masks = grant
+        .masks
+        .into_iter()
+        .map(|(path, mask)| (path.into(), mask))
+        .collect();
+    MountNode::Overlay(Overlay {
+        source,
+        upper,
+        masks,
+    })
+}
+
+fn scratch_space(spec: &Spec<'_>, id: SandboxId) -> Result<ScratchSpace> {
+    let bytes = spec.limits.disk.0;
+    if spec.scratch == Scratch::Memory {
+        // An empty file takes no block, and about a kilobyte of the kernel's memory.
+        let inodes = (bytes / 4096).clamp(1024, 2_000_000);
+        return Ok(ScratchSpace::Memory { bytes, inodes });
+    }
+    let folder = spec.state.make_scratch(id)?;
+    let disk = rustix::fs::statvfs(&folder).doing_at("measure", &folder)?;
+    if disk.f_bavail * disk.f_frsize < DISK_RESERVE_BYTES {
+        let state = shown(spec.state.path());
+        return Err(Error::Request(format!(
+            "the disk that holds {state} is too full for --scratch disk"
+        )));
+    }
+    Ok(ScratchSpace::Disk {
+        folder: folder.into(),
+    })
+}

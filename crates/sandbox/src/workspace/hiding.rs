@@ -1,0 +1,160 @@
+//! Finds the files to hide. It reads each folder once, and looks at no file.
+
+use std::{
+    ffi::OsStr,
+    io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::FileType;
+use sandweir_jail::Mask;
+
+use super::{Patterns, ignored::Ignored};
+use crate::{
+    Grant, Result,
+    error::Doing,
+    folder::{DEEPEST, Folder, is_forbidden},
+};
+
+const SECRETS: [&[u8]; 4] = [b".env", b".netrc", b".pypirc", b".git-credentials"];
+const EXAMPLES: [&[u8]; 6] = [
+    b"example",
+    b"examples",
+    b"sample",
+    b"template",
+    b"dist",
+    b"tpl",
+];
+
+#[derive(Debug)]
+pub(crate) struct Hiding {
+    patterns: Patterns,
+    defaults: bool,
+}
+
+fn is_secret_name(name: &OsStr) -> bool {
+    match name.as_bytes().strip_prefix(b".env.") {
+        Some(rest) => !rest
+            .split(|byte| *byte == b'.')
+            .any(|word| EXAMPLES.contains(&word)),
+        None => SECRETS.contains(&name.as_bytes()),
+    }
+}
+
+/// Python environments are often named `.env`.
+fn is_hidden_by_default(path: &Path) -> bool {
+    path.file_name().is_some_and(is_secret_name) && !path.join("pyvenv.cfg").is_file()
+}
+
+impl Hiding {
+    pub(crate) fn new(patterns: &[String], defaults: bool) -> Result<Self> {
+        let patterns = Patterns::new("--hide", patterns)?;
+        Ok(Self { patterns, defaults })
+    }
+
+    /// Whether a path that is to be mounted is hidden, or lies in something hidden.
+    pub(crate) fn covers_top(&self, top: &Path) -> bool {
+        (top.ancestors())
+            .any(|path| self.patterns.matches(path) || self.defaults && is_hidden_by_default(path))
+    }
+
+    pub(crate) fn apply(&self, grant: &mut Grant) -> Result<()> {
+        if !grant.metadata.is_dir() || (!self.defaults && self.patterns.is_empty()) {
+            return Ok(());
+        }
+        let mut search = Search {
+            patterns: &self.patterns,
+            rules: Ignored::above(&grant.source),
+            path: grant.source.clone(),
+            found: Vec::new(),
+        };
+        let top = Folder::open(&grant.source).doing_at("read", &grant.source)?;
+        search
+            .folder(&top, self.defaults, 0)
+            .doing_at("look for files to hide in", &search.path)?;
+        search
+            .found
+            .iter()
+            .for_each(|path| grant.mask(path, Mask::Hidden));
+        Ok(())
+    }
+}
+
+struct Search<'a> {
+    patterns: &'a Patterns,
+    rules: Ignored,
+    /// Of the folder in hand.
+    path: PathBuf,
+    found: Vec<PathBuf>,
+}
+
+impl Search<'_> {
+    /// `defaults` is off inside ignored folders, where packages' own test files have such names.
+    fn folder(&mut self, folder: &Folder, defaults: bool, depth: usize) -> io::Result<()> {
+        if depth > DEEPEST {
+            return Err(io::Error::other(format!(
+                "folders nest more than {DEEPEST} deep"
+            )));
+        }
+        let (mut children, mut has_rules) = (Vec::new(), false);
+        folder.each(|name, kind| {
+            has_rules |= name == ".gitignore";
+            let suspect = defaults && is_secret_name(name);
+            if suspect || !self.patterns.is_empty() {
+                let path = self.path.join(name);
+                if self.patterns.matches(&path) || suspect && is_hidden_by_default(&path) {
+                    return self.found.push(path);
+                }
+            }
+            if kind == FileType::Directory {
+                children.push(name.to_owned());
+            }
+        })?;
+        let needs_rules = defaults && has_rules && !children.is_empty();
+        self.rules
+            .enter(Some(folder).filter(|_| needs_rules), &self.path);
+        for name in children {
+            self.path.push(&name);
+            let defaults = defaults && !self.rules.covers(&self.path, true);
+            if (defaults || !self.patterns.is_empty()) && !self.path.ends_with(".git/objects") {
+                match folder.child(&name) {
+                    // A file in it could still be opened by name.
+                    Err(error) if is_forbidden(&error) => self.found.push(self.path.clone()),
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    child => self.folder(&child?, defaults, depth + 1)?,
+                }
+            }
+            self.path.pop();
+        }
+        self.rules.leave();
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn environment_files_are_secret_and_their_examples_are_not() {
+        for name in [
+            ".env",
+            ".env.local",
+            ".env.production.local",
+            ".netrc",
+            ".env.distant",
+        ] {
+            assert!(is_secret_name(name.as_ref()), "{name}");
+        }
+        for name in [
+            ".env.example",
+            ".env.local.sample",
+            ".envrc",
+            "env",
+            "a.env",
+        ] {
+            assert!(!is_secret_name(name.as_ref()), "{name}");
+        }
+    }
+}

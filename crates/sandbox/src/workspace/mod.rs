@@ -1,0 +1,20 @@
+//! The workspace: what is hidden from it, what changed in it, and how to start from those changes.
+
+mod advice;
+mod freeze;
+mod hiding;
+mod ignored;
+mod patterns;
+mod recorder;
+mod restore;
+
+pub use advice::advice;
+pub use freeze::freeze;
+pub(crate) use hiding::Hiding;
+pub use patterns::Patterns;
+pub use recorder::{ChangeSet, Freezing};
+pub use restore::{Earlier, feed};
+
+/// The folders of scratch that hold the workspace's writes and the home folder.
+pub(crate) const UPPER: &str = "upper";
+pub(crate) const HOME: &str = "home";

@@ -1,0 +1,254 @@
+//! Collects a change set within its bounds, and copies content into the pack.
+
+use std::{
+    collections::HashMap,
+    ffi::OsStr,
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{AtFlags, Stat};
+use sandweir_model::{
+    Area, Base, ChangeKind, ChangeState, FileType, Finding, FindingKind, Size, Verdict,
+};
+use sandweir_store::{Content, Frozen, PackWriter};
+
+use super::Patterns;
+use crate::{
+    Layout, Result,
+    error::Doing,
+    folder::{Folder, is_forbidden, type_of},
+};
+
+const MOST_ENTRIES: usize = 1_000_000;
+const MOST_DROPPED: usize = 100;
+
+/// What to freeze.
+#[derive(Debug)]
+pub struct Freezing<'a> {
+    pub layout: &'a Layout,
+    pub keep: &'a Patterns,
+    pub resumable: bool,
+    /// A host file that changed after this time has an unknown base.
+    pub base_ns: i64,
+    /// Bounds the bytes that took no room in scratch: holes, and host files in a renamed folder.
+    pub spare: Size,
+    pub policy: Option<&'a Path>,
+}
+
+#[derive(Debug, Default)]
+pub struct ChangeSet {
+    pub frozen: Vec<Frozen>,
+    /// The tops of what `.gitignore` covers and the workload touched.
+    pub dropped: Vec<PathBuf>,
+    pub notes: Vec<String>,
+}
+
+/// One path that differs. `stat` is the new file's or, for a deletion, the host's.
+pub(super) struct Difference<'a> {
+    pub area: Area,
+    pub path: &'a Path,
+    pub kind: ChangeKind,
+    pub stat: &'a Stat,
+    pub base: Base,
+    pub listed: bool,
+}
+
+pub(super) struct Recorder {
+    pack: PackWriter,
+    spare: u64,
+    /// The policy file, relative to the workspace.
+    policy: Option<PathBuf>,
+    /// Files with several names, by device and inode.
+    linked: HashMap<(u64, u64), (Content, u64)>,
+    set: ChangeSet,
+}
+
+pub(super) fn file_type(stat: &Stat) -> FileType {
+    match type_of(stat) {
+        rustix::fs::FileType::RegularFile => FileType::File,
+        rustix::fs::FileType::Directory => FileType::Folder,
+        rustix::fs::FileType::Symlink => FileType::Link,
+        _ => FileType::Special,
+    }
+}
+
+/// Set-ID and sticky bits never leave.
+pub(super) fn mode(stat: &Stat) -> u32 {
+    stat.st_mode & 0o777
+}
+
+pub(super) fn nanoseconds(seconds: i64, nanoseconds: u64) -> i64 {
+    seconds
+        .saturating_mul(1_000_000_000)
+        .saturating_add_unsigned(nanoseconds)
+}
+
+/// Opens a file, also one in scratch that the workload made unreadable. Its mode is put back,
+/// since the file may have another name that is still to be looked at.
+fn open(folder: &Folder, name: &OsStr, stat: &Stat, in_scratch: bool) -> io::Result<File> {
+    if !in_scratch || mode(stat) & 0o400 != 0 {
+        return folder.file(name);
+    }
+    rustix::fs::chmodat(folder, name, 0o400.into(), AtFlags::empty())?;
+    let file = folder.file(name)?;
+    rustix::fs::fchmod(&file, mode(stat).into())?;
+    Ok(file)
+}
+
+impl Recorder {
+    pub(super) fn new(pack: PackWriter, freezing: &Freezing<'_>) -> Self {
+        let inside = |path: &Path| Some(path.strip_prefix(&freezing.layout.workspace).ok()?.into());
+        Self {
+            pack,
+            spare: freezing.spare.0,
+            policy: freezing.policy.and_then(inside),
+            linked: HashMap::new(),
+            set: ChangeSet::default(),
+        }
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.set.frozen.len()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.count() >= MOST_ENTRIES
+    }
+
+    pub(super) fn drop_top(&mut self, path: &Path) {
+        let dropped = &mut self.set.dropped;
+        if dropped.len() < MOST_DROPPED && dropped.last().is_none_or(|last| last != path) {
+            dropped.push(path.into());
+        }
+    }
+
+    /// Records a difference that has no content, or whose content is lost for a reason.
+    pub(super) fn bare(&mut self, difference: &Difference<'_>, lost: Option<String>) {
+        self.push(difference, None, lost);
+    }
+
+    /// Records a file or link with its content. `in_scratch` is false for one that the host holds.
+    pub(super) fn with_content(
+        &mut self,
+        difference: &Difference<'_>,
+        (folder, name): (&Folder, &OsStr),
+        in_scratch: bool,
+    ) -> Result<()> {
+        let stat = difference.stat;
+        let (size, inode) = (stat.st_size as u64, (stat.st_dev, stat.st_ino));
+        let unpaid = size.saturating_sub(if in_scratch {
+            stat.st_blocks as u64 * 512
+        } else {
+            0
+        });
+        let kept = match (file_type(stat), self.linked.get(&inode)) {
+            (FileType::Link, _) => {
+                let target = folder.link(name).doing_at("read", difference.path)?;
+                self.pack.add(&target[..])?
+            }
+            (_, Some(kept)) => *kept,
+            _ if unpaid > self.spare => {
+                let why = format!(
+                    "at {}, it is larger than the disk limit lets a sandbox leave",
+                    Size(size).rounded()
+                );
+                self.bare(difference, Some(why));
+                return Ok(());
+            }
+            _ => match open(folder, name, stat, in_scratch) {
+                Err(error) if is_forbidden(&error) => {
+                    self.bare(difference, Some("it cannot be read".into()));
+                    return Ok(());
+                }
+                file => {
+                    let file: io::Take<_> = file.doing_at("read", difference.path)?.take(size);
+                    self.spare -= unpaid;
+                    self.pack.add(file)?
+                }
+            },
+        };
+        if stat.st_nlink > 1 {
+            self.linked.insert(inode, kept);
+        }
+        self.push(difference, Some(kept), None);
+        Ok(())
+    }
+
+    fn push(
+        &mut self,
+        difference: &Difference<'_>,
+        kept: Option<(Content, u64)>,
+        lost: Option<String>,
+    ) {
+        let Difference {
+            area,
+            path,
+            kind,
+            stat,
+            base,
+            listed,
+        } = *difference;
+        let file_type = file_type(stat);
+        let conflict = match base {
+            Base::Unknown => Some("the host's copy changed after the sandbox started"),
+            Base::Hidden => Some("the host has something here that was hidden from the sandbox"),
+            Base::Absent | Base::Unchanged => None,
+        };
+        // A link or a file in the place of a folder above the policy would replace it, too.
+        let is_policy = self.policy.as_ref().is_some_and(|policy| {
+            area == Area::Workspace
+                && policy.starts_with(path)
+                && (policy == path || file_type != FileType::Folder)
+        });
+        let verdict = if is_policy || lost.is_some() {
+            Verdict::Block
+        } else {
+            Verdict::Review
+        };
+        let findings = [
+            (
+                FindingKind::Policy,
+                is_policy.then(|| "it is the policy that the sandbox ran under".into()),
+            ),
+            (FindingKind::NotKept, lost),
+            (FindingKind::Conflict, conflict.map(String::from)),
+        ];
+        let finding = |(kind, detail): (_, Option<String>)| {
+            Some(Finding {
+                kind,
+                detail: detail?,
+            })
+        };
+        let has_size = kind != ChangeKind::Deleted && file_type == FileType::File;
+        self.set.frozen.push(Frozen {
+            area,
+            path: path.into(),
+            kind,
+            file_type,
+            mode: mode(stat),
+            size: kept.map_or(
+                if has_size { stat.st_size as u64 } else { 0 },
+                |(_, size)| size,
+            ),
+            modified_ns: nanoseconds(stat.st_mtime, stat.st_mtime_nsec),
+            content: kept.map(|(content, _)| content),
+            base,
+            listed: listed || verdict == Verdict::Block,
+            verdict,
+            findings: findings.into_iter().filter_map(finding).collect(),
+            state: ChangeState::Quarantined,
+        });
+    }
+
+    pub(super) fn finish(mut self) -> Result<ChangeSet> {
+        if self.is_full() {
+            let note =
+                format!("only the first {MOST_ENTRIES} changed paths were kept; the rest are lost");
+            self.set.notes.push(note);
+        }
+        self.pack.finish()?;
+        Ok(self.set)
+    }
+}

@@ -1,0 +1,173 @@
+//! The one transaction that records a decision, spends its approval, and makes a [`Permit`].
+
+use std::{path::PathBuf, time::Duration};
+
+use rusqlite::{Transaction, params};
+use sandweir_model::{
+    Approval, ApprovalId, ApprovalState, Digest, Effect, Event, Outcome, Report, ReviewRequest,
+    Ruling, SandboxId, Timestamp,
+};
+
+use crate::{
+    Context, Origin, Result, Store,
+    approvals::{self, resolution},
+    database::Survives,
+    error::At,
+    sandboxes::{self, bytes},
+};
+
+/// Proof that an allowing decision is on record. A backend starts nothing without one.
+#[derive(Debug)]
+pub struct Permit(SandboxId);
+
+impl Permit {
+    pub fn sandbox(&self) -> SandboxId {
+        self.0
+    }
+}
+
+/// A decided proposal.
+#[derive(Debug)]
+pub struct Application<'a> {
+    pub origin: &'a Origin,
+    pub context: &'a Context,
+    /// Recorded ahead of the decision.
+    pub preamble: &'a [Event],
+    pub policy_text: Option<&'a str>,
+    pub effect: Effect,
+    pub rulings: &'a [Ruling],
+    /// Without one, a decision to ask admits nothing.
+    pub petition: Option<&'a Petition>,
+}
+
+/// What an approval would be for.
+#[derive(Debug, Clone)]
+pub struct Petition {
+    pub digest: Digest,
+    pub request: ReviewRequest,
+    /// The host paths whose contents are in the digest.
+    pub bound: Vec<PathBuf>,
+    pub ttl: Duration,
+    pub local: bool,
+    /// A reviewer is at hand, so an earlier rejection need not stand until it expires.
+    pub despite_rejection: bool,
+}
+
+#[derive(Debug)]
+pub enum Admission {
+    Permitted(Permit),
+    Denied,
+    Pending(Approval),
+    Rejected(Approval),
+}
+
+impl Store {
+    /// Sets the report's outcome and approval, and saves it.
+    pub fn admit(&self, report: &mut Report, application: &Application<'_>) -> Result<Admission> {
+        let petition = application
+            .petition
+            .filter(|_| application.effect == Effect::Ask);
+        let survives = petition.map_or(Survives::ProcessDeath, |_| Survives::PowerLoss);
+        self.write(survives, |db| {
+            let mut steps = Vec::new();
+            let approval =
+                petition.map(|petition| self.approval_for(db, report, petition, &mut steps));
+            let approval = approval.transpose()?;
+            report.approval_id = approval.as_ref().map(|approval| approval.id);
+            let permit = Admission::Permitted(Permit(report.id));
+            let (outcome, admission) = match (application.effect, approval) {
+                (Effect::Allow, _) => (Outcome::Running, permit),
+                (_, None) => (Outcome::Denied, Admission::Denied),
+                (_, Some(approval)) => match approval.state {
+                    ApprovalState::Used => (Outcome::Running, permit),
+                    ApprovalState::Pending => {
+                        (Outcome::ApprovalNeeded, Admission::Pending(approval))
+                    }
+                    _ => (Outcome::Denied, Admission::Rejected(approval)),
+                },
+            };
+            report.outcome = outcome;
+            sandboxes::save(db, report, application.origin)?;
+            if outcome == Outcome::Running {
+                let bound: Vec<_> = petition
+                    .iter()
+                    .flat_map(|it| &it.bound)
+                    .map(|path| bytes(path))
+                    .collect();
+                db.execute(
+                    "INSERT INTO running VALUES (?, ?)",
+                    params![report.id.to_string(), bound.join(&0)],
+                )?;
+            }
+            if let (Some(digest), Some(text)) = (report.policy.digest, application.policy_text) {
+                db.execute(
+                    "INSERT OR IGNORE INTO policies VALUES (?, ?)",
+                    params![digest.0, text],
+                )?;
+            }
+            let decided = Event::PolicyDecided {
+                decision: application.effect,
+                policy: report.policy.clone(),
+                rulings: application.rulings.into(),
+                approval_id: report.approval_id,
+            };
+            self.append(
+                db,
+                application.context,
+                &[application.preamble, &[decided], &steps].concat(),
+            )?;
+            Ok(admission)
+        })
+    }
+
+    /// The approval that stands for this digest: just now spent, pending, rejected, or new.
+    fn approval_for(
+        &self,
+        db: &Transaction<'_>,
+        report: &Report,
+        petition: &Petition,
+        steps: &mut Vec<Event>,
+    ) -> Result<Approval> {
+        let now = Timestamp::now();
+        let standing = approvals::newest_for(db, petition.digest)?.filter(|it| now < it.expires_at);
+        match standing {
+            Some(mut approval) if approval.state == ApprovalState::Approved => {
+                approval.state = ApprovalState::Used;
+                approvals::save(db, &approval)?;
+                steps.push(Event::ApprovalUsed(resolution(&approval)));
+                return Ok(approval);
+            }
+            Some(approval) if approval.state == ApprovalState::Pending => return Ok(approval),
+            Some(approval)
+                if approval.state == ApprovalState::Rejected && !petition.despite_rejection =>
+            {
+                return Ok(approval);
+            }
+            _ => {}
+        }
+        let approval = Approval {
+            schema: Approval::SCHEMA,
+            id: ApprovalId::generate().at(self.folder.path())?,
+            digest: petition.digest,
+            state: ApprovalState::Pending,
+            identity: report.identity.clone(),
+            sandbox_id: report.id,
+            correlation_id: report.correlation_id.clone(),
+            requested_at: now,
+            expires_at: now.after(petition.ttl),
+            local: petition.local,
+            reviewer: None,
+            decided_at: None,
+            reason: None,
+            request: None,
+        };
+        self.keep_request(approval.id, &petition.request)?;
+        approvals::save(db, &approval)?;
+        steps.push(Event::ApprovalRequested {
+            approval_id: approval.id,
+            digest: approval.digest,
+            expires_at: approval.expires_at,
+        });
+        Ok(approval)
+    }
+}

@@ -1,0 +1,180 @@
+//! The reviewer's side of approvals, and their expiry.
+//!
+//! A pending request may hold secrets. It lies in a file of its own, outside the database and the
+//! evidence, and is removed once it is decided or expires.
+
+use std::{fs, io::Write, path::PathBuf};
+
+use rusqlite::{Connection, OptionalExtension, Params, params};
+use sandweir_model::{
+    Approval, ApprovalId, ApprovalState, Digest, Event, Identity, Resolution, ReviewRequest,
+    Timestamp,
+};
+
+use crate::{
+    Context, Error, Result, Store,
+    database::Survives,
+    error::At,
+    folder::{create_private, remove_if_there},
+};
+
+/// A reviewer's answer from the command line.
+#[derive(Debug, Clone)]
+pub struct Judgement {
+    pub approve: bool,
+    pub reviewer: Identity,
+    pub reason: Option<String>,
+}
+
+pub(crate) fn save(db: &Connection, approval: &Approval) -> Result<()> {
+    db.execute(
+        "INSERT INTO approvals (id, digest, state, expires_ms, approval) VALUES (?1, ?2, ?3, ?4, ?5)
+         ON CONFLICT (id) DO UPDATE SET state = ?3, approval = ?5",
+        params![
+            approval.id.to_string(),
+            approval.digest.0,
+            approval.state.name(),
+            i64::try_from(approval.expires_at.unix_ms).unwrap_or(i64::MAX),
+            serde_json::to_string(approval)?,
+        ],
+    )?;
+    Ok(())
+}
+
+fn select(db: &Connection, condition: &str, params: impl Params) -> Result<Vec<Approval>> {
+    let mut statement = db.prepare(&format!("SELECT approval FROM approvals WHERE {condition}"))?;
+    let rows = statement.query_map(params, |row| row.get::<_, String>(0))?;
+    rows.map(|json| Ok(serde_json::from_str(&json?)?)).collect()
+}
+
+pub(crate) fn newest_for(db: &Connection, digest: Digest) -> Result<Option<Approval>> {
+    Ok(select(db, "digest = ? ORDER BY number DESC LIMIT 1", [digest.0])?.pop())
+}
+
+fn by_id(db: &Connection, id: ApprovalId) -> Result<Approval> {
+    let query = "SELECT approval FROM approvals WHERE id = ?";
+    let json = db.query_row(query, [id.to_string()], |row| row.get::<_, String>(0));
+    let (what, given) = ("approval", id.to_string());
+    Ok(serde_json::from_str(
+        &json.optional()?.ok_or(Error::NotFound { what, given })?,
+    )?)
+}
+
+pub(crate) fn resolution(approval: &Approval) -> Resolution {
+    Resolution {
+        approval_id: approval.id,
+        digest: approval.digest,
+        reviewer: approval.reviewer.clone(),
+        reason: approval.reason.clone(),
+    }
+}
+
+fn context(approval: &Approval, identity: &Identity) -> Context {
+    Context {
+        sandbox_id: approval.sandbox_id,
+        action_id: None,
+        identity: identity.clone(),
+        correlation_id: approval.correlation_id.clone(),
+    }
+}
+
+impl Store {
+    fn request_path(&self, id: ApprovalId) -> PathBuf {
+        self.folder.path().join("approvals").join(id.to_string())
+    }
+
+    pub(crate) fn keep_request(&self, id: ApprovalId, request: &ReviewRequest) -> Result<()> {
+        let (path, json) = (self.request_path(id), serde_json::to_vec(request)?);
+        let mut file = create_private(&path, true)?;
+        file.write_all(&json)
+            .and_then(|()| file.sync_data())
+            .at(&path)
+    }
+
+    fn with_request(&self, mut approval: Approval) -> Result<Approval> {
+        if approval.state == ApprovalState::Pending {
+            let path = self.request_path(approval.id);
+            approval.request = match fs::read(&path) {
+                // It was decided a moment ago.
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
+                json => Some(serde_json::from_slice(&json.at(&path)?)?),
+            };
+        }
+        Ok(approval)
+    }
+
+    /// Takes an ID or a unique prefix.
+    pub fn find_approval(&self, given: &str) -> Result<ApprovalId> {
+        self.complete("approvals", ("approval", ApprovalId::PREFIX), given)
+    }
+
+    pub fn approval(&self, id: ApprovalId) -> Result<Approval> {
+        self.with_request(by_id(&self.db, id)?)
+    }
+
+    /// Oldest first.
+    pub fn approvals(&self, only_pending: bool) -> Result<Vec<Approval>> {
+        let condition = "state = 'pending' OR NOT ? ORDER BY number";
+        let approvals = select(&self.db, condition, [only_pending])?;
+        approvals
+            .into_iter()
+            .map(|approval| self.with_request(approval))
+            .collect()
+    }
+
+    /// Decides a pending approval, and wakes whoever may be waiting for it. One that is approved
+    /// and not yet used can still be rejected.
+    pub fn judge(&self, id: ApprovalId, judgement: Judgement) -> Result<Approval> {
+        let approval = self.write(Survives::PowerLoss, |db| {
+            let (mut approval, now) = (by_id(db, id)?, Timestamp::now());
+            match approval.state {
+                ApprovalState::Pending | ApprovalState::Approved if now >= approval.expires_at => {
+                    return Err(Error::NotPending(id, ApprovalState::Expired));
+                }
+                ApprovalState::Pending if judgement.approve && !approval.local => {
+                    return Err(Error::NotLocal(id));
+                }
+                ApprovalState::Pending => {}
+                ApprovalState::Approved if !judgement.approve => {}
+                state => return Err(Error::NotPending(id, state)),
+            }
+            let (state, event): (_, fn(Resolution) -> Event) = match judgement.approve {
+                true => (ApprovalState::Approved, Event::ApprovalApproved),
+                false => (ApprovalState::Rejected, Event::ApprovalRejected),
+            };
+            let context = context(&approval, &judgement.reviewer);
+            approval.state = state;
+            approval.reviewer = Some(judgement.reviewer);
+            approval.reason = judgement.reason;
+            approval.decided_at = Some(now);
+            save(db, &approval)?;
+            self.append(db, &context, &[event(resolution(&approval))])?;
+            Ok(approval)
+        })?;
+        remove_if_there(&self.request_path(id))?;
+        self.folder
+            .leases()?
+            .into_iter()
+            .for_each(|waiter| self.folder.wake(waiter));
+        Ok(approval)
+    }
+
+    /// Records that approvals have run out. They are unusable from that moment in any case.
+    pub fn expire_approvals(&self) -> Result<()> {
+        let condition = "state IN ('pending', 'approved') AND expires_ms <= ?";
+        let overdue = |db: &Connection| select(db, condition, [Timestamp::now().unix_ms as i64]);
+        if overdue(&self.db)?.is_empty() {
+            return Ok(());
+        }
+        self.write(Survives::ProcessDeath, |db| {
+            for mut approval in overdue(db)? {
+                approval.state = ApprovalState::Expired;
+                save(db, &approval)?;
+                let event = Event::ApprovalExpired(resolution(&approval));
+                self.append(db, &context(&approval, &approval.identity), &[event])?;
+                remove_if_there(&self.request_path(approval.id))?;
+            }
+            Ok(())
+        })
+    }
+}

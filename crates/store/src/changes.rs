@@ -1,0 +1,146 @@
+//! A sandbox's frozen files, one row each.
+
+use std::path::PathBuf;
+
+use rusqlite::{Row, Transaction, params};
+use sandweir_model::{
+    Area, Base, Change, ChangeKind, ChangeState, Digest, FileType, Finding, Hasher, OsText,
+    SandboxId, Verdict,
+};
+
+use crate::{
+    Result, Store,
+    database::parsed,
+    sandboxes::{bytes, path},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Frozen {
+    pub area: Area,
+    /// Relative to the workspace, or to the home folder.
+    pub path: PathBuf,
+    pub kind: ChangeKind,
+    pub file_type: FileType,
+    pub mode: u32,
+    pub size: u64,
+    pub modified_ns: i64,
+    pub content: Option<Content>,
+    pub base: Base,
+    /// False for a folder that the changes below it imply.
+    pub listed: bool,
+    pub verdict: Verdict,
+    pub findings: Vec<Finding>,
+    pub state: ChangeState,
+}
+
+/// A file's bytes or a link's target, and their place in the sandbox's pack.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Content {
+    pub digest: Digest,
+    pub(crate) position: u64,
+}
+
+impl Frozen {
+    /// The entries that a report shows.
+    pub fn listed(frozen: &[Self]) -> Vec<Change> {
+        let shown = frozen
+            .iter()
+            .filter(|entry| entry.listed && entry.area == Area::Workspace);
+        let mut changes: Vec<_> = shown.map(Self::change).collect();
+        changes.sort_by(|a, b| a.path.cmp(&b.path));
+        changes
+    }
+
+    /// Of a whole change set, in any order.
+    pub fn digest(frozen: &[Self]) -> Digest {
+        let mut sorted: Vec<_> = frozen.iter().collect();
+        sorted.sort_by_key(|entry| (entry.area, bytes(&entry.path)));
+        let mut hasher = Hasher::default();
+        for entry in sorted {
+            (hasher.field(entry.area.name()).field(bytes(&entry.path)))
+                .field(entry.kind.name())
+                .field(entry.file_type.name())
+                .field(entry.mode.to_be_bytes())
+                .field(entry.content.map_or([0; 32], |content| content.digest.0));
+        }
+        hasher.finish()
+    }
+
+    fn change(&self) -> Change {
+        let path = OsText::from(self.path.as_path());
+        Change {
+            path_hex: Change::exact_path(&path),
+            path,
+            kind: self.kind,
+            file_type: self.file_type,
+            mode: format!("{:03o}", self.mode),
+            digest: self.content.map(|content| content.digest),
+            size: self.size,
+            verdict: self.verdict,
+            findings: self.findings.clone(),
+            state: self.state,
+        }
+    }
+
+    fn from_row(row: &Row<'_>) -> Result<Self> {
+        let content = |(digest, position): ([u8; 32], i64)| Content {
+            digest: Digest(digest),
+            position: position as u64,
+        };
+        Ok(Self {
+            area: parsed(row, 1)?,
+            path: path(row.get(2)?),
+            kind: parsed(row, 3)?,
+            file_type: parsed(row, 4)?,
+            mode: row.get(5)?,
+            size: row.get::<_, i64>(6)? as u64,
+            modified_ns: row.get(7)?,
+            content: Option::zip(row.get(8)?, row.get(9)?).map(content),
+            base: parsed(row, 10)?,
+            listed: row.get(11)?,
+            verdict: parsed(row, 12)?,
+            findings: serde_json::from_str(&row.get::<_, String>(13)?)?,
+            state: parsed(row, 14)?,
+        })
+    }
+}
+
+pub(crate) fn insert(db: &Transaction<'_>, id: SandboxId, frozen: &[Frozen]) -> Result<()> {
+    if frozen.is_empty() {
+        return Ok(());
+    }
+    let query = "SELECT number FROM sandboxes WHERE id = ?";
+    let sandbox: i64 = db.query_row(query, [id.to_string()], |row| row.get(0))?;
+    let mut insert = db.prepare("INSERT INTO changes VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)")?;
+    for entry in frozen {
+        insert.execute(params![
+            sandbox,
+            entry.area.name(),
+            bytes(&entry.path),
+            entry.kind.name(),
+            entry.file_type.name(),
+            entry.mode,
+            entry.size as i64,
+            entry.modified_ns,
+            entry.content.map(|content| content.digest.0),
+            entry.content.map(|content| content.position as i64),
+            entry.base.name(),
+            entry.listed,
+            entry.verdict.name(),
+            serde_json::to_string(&entry.findings)?,
+            entry.state.name(),
+        ])?;
+    }
+    Ok(())
+}
+
+impl Store {
+    pub fn frozen(&self, id: SandboxId) -> Result<Vec<Frozen>> {
+        let query =
+            "SELECT * FROM changes WHERE sandbox = (SELECT number FROM sandboxes WHERE id = ?)";
+        let mut statement = self.db.prepare_cached(query)?;
+        statement
+            .query_and_then([id.to_string()], Frozen::from_row)?
+            .collect()
+    }
+}

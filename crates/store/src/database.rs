@@ -1,0 +1,147 @@
+//! Opening, migrating and writing to the database, which many processes share.
+
+use std::{fs, str::FromStr, time::Duration};
+
+use rusqlite::{
+    Connection, OpenFlags, Row, Transaction, TransactionBehavior, config::DbConfig, types::Type,
+};
+
+use crate::{Error, Result, StateFolder, error::At, folder::create_private};
+
+/// A database's format is the number of these that it has been through.
+const MIGRATIONS: &[&str] = &[include_str!("migrations/001.sql")];
+const FILE: &str = "sandweir.db";
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Whoever opens the database reads the whole log, and folding it in takes two syncs. So the log is
+/// folded in only once it has grown to this.
+const LONGEST_LOG_BYTES: u64 = 512 * 1024;
+
+#[derive(Debug)]
+pub struct Store {
+    pub(crate) folder: StateFolder,
+    pub(crate) db: Connection,
+    pub(crate) host: String,
+}
+
+/// What a write must survive.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Survives {
+    ProcessDeath,
+    PowerLoss,
+}
+
+impl Store {
+    pub fn open(folder: StateFolder) -> Result<Self> {
+        let path = folder.path().join(FILE);
+        if !path.exists() {
+            // SQLite would make it readable by all. Its other files take their mode from this one.
+            create_private(&path, false)?;
+        }
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let db = Connection::open_with_flags(&path, flags)?;
+        db.busy_timeout(PATIENCE)?;
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        db.execute_batch("PRAGMA synchronous = NORMAL")?;
+        let host = rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned();
+        let store = Self { folder, db, host };
+        if store.format()? < MIGRATIONS.len() {
+            store.migrate()?;
+        }
+        Ok(store)
+    }
+
+    pub fn folder(&self) -> &StateFolder {
+        &self.folder
+    }
+
+    fn format(&self) -> Result<usize> {
+        let found: u32 = self
+            .db
+            .query_row("PRAGMA user_version", [], |row| row.get(0))?;
+        match (found as usize, MIGRATIONS.len()) {
+            (found, known) if found > known => Err(Error::TooNew { found, known }),
+            (found, _) => Ok(found),
+        }
+    }
+
+    fn migrate(&self) -> Result<()> {
+        // Changing the journal mode does not wait for other processes as a transaction does.
+        let path = self.folder.path();
+        let turn = fs::File::open(path).at(path)?;
+        turn.lock().at(path)?;
+        if self.format()? == MIGRATIONS.len() {
+            return Ok(());
+        }
+        // Small pages keep the log short: most writes are a few hundred bytes.
+        self.db
+            .execute_batch("PRAGMA page_size = 1024; PRAGMA journal_mode = WAL")?;
+        self.write(Survives::ProcessDeath, |db| {
+            for migration in MIGRATIONS.iter().skip(self.format()?) {
+                db.execute_batch(migration)?;
+            }
+            Ok(db.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?)
+        })
+    }
+
+    /// Runs `work` as one transaction, with the write lock held from the start.
+    pub(crate) fn write<T>(
+        &self,
+        survives: Survives,
+        work: impl FnOnce(&Transaction<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let transact = || {
+            let transaction = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?;
+            let value = work(&transaction)?;
+            transaction.commit()?;
+            Ok(value)
+        };
+        if survives == Survives::ProcessDeath {
+            return transact();
+        }
+        self.db.execute_batch("PRAGMA synchronous = FULL")?;
+        let result = transact();
+        self.db.execute_batch("PRAGMA synchronous = NORMAL")?;
+        result
+    }
+
+    /// Finds the one ID in `table` that starts as given, with or without its `kind`.
+    pub(crate) fn complete<T: FromStr>(
+        &self,
+        table: &str,
+        (what, kind): (&'static str, &str),
+        given: &str,
+    ) -> Result<T> {
+        let digits = given.strip_prefix(kind).unwrap_or(given);
+        let query = format!("SELECT id FROM {table} WHERE id >= ?1 AND id < ?1 || '~' LIMIT 2");
+        let mut statement = self.db.prepare(&query)?;
+        let rows = statement.query_map([format!("{kind}{digits}")], |row| parsed(row, 0))?;
+        let mut found = rows.collect::<rusqlite::Result<Vec<T>>>()?;
+        let given = given.to_owned();
+        match (found.pop(), found.is_empty()) {
+            (Some(id), true) if !digits.is_empty() => Ok(id),
+            (Some(_), false) => Err(Error::Ambiguous { what, given }),
+            _ => Err(Error::NotFound { what, given }),
+        }
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        let log = self.folder.path().join(format!("{FILE}-wal"));
+        if fs::metadata(log).is_ok_and(|log| log.len() > LONGEST_LOG_BYTES) {
+            // If others are using the database this gives way, and a later command tries again.
+            let _folded = (self.db.busy_timeout(Duration::ZERO))
+                .and_then(|()| self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"));
+        }
+    }
+}
+
+/// A column that holds a value's name.
+pub(crate) fn parsed<T: FromStr>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
+    let text = row.get_ref(column)?.as_str()?;
+    let damaged = || rusqlite::Error::InvalidColumnType(column, text.into(), Type::Text);
+    text.parse().map_err(|_| damaged())
+}

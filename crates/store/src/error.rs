@@ -1,0 +1,59 @@
+//! What can go wrong with the state folder.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use sandweir_model::{ApprovalId, ApprovalState, shown};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use {}: {source}\n  free some space or mend it, or name another --state-dir", shown(.path))]
+    Io { path: PathBuf, source: io::Error },
+    #[error("cannot use the database in the state folder: {}\n  free some space or mend it, or name another --state-dir", cause(.0))]
+    Database(#[from] rusqlite::Error),
+    #[error("a record in the state folder is damaged: {0}")]
+    Damaged(#[from] serde_json::Error),
+    #[error("the state folder {} {why}\n  use one that only this user can write to", shown(.path))]
+    Exposed { path: PathBuf, why: &'static str },
+    #[error(
+        "the state folder has format {found}, and this version of Sandweir reads up to {known}\n  upgrade Sandweir, or name another --state-dir"
+    )]
+    TooNew { found: usize, known: usize },
+    #[error("no {what} matches \"{}\"", shown(.given))]
+    NotFound { what: &'static str, given: String },
+    #[error("\"{}\" matches more than one {what}; give more of the ID", shown(.given))]
+    Ambiguous { what: &'static str, given: String },
+    #[error("no sandbox was started from {}, so there is no \"last\"; see: sandweir list", shown(.0))]
+    NoLast(PathBuf),
+    #[error("{0} is no longer pending: it is {1}")]
+    NotPending(ApprovalId, ApprovalState),
+    #[error(
+        "{0} was asked for under a policy with approvals.local = false, so the command line cannot approve it"
+    )]
+    NotLocal(ApprovalId),
+}
+
+/// SQLite reports a full disk as a plain I/O error when it cannot grow its shared index.
+fn cause(error: &rusqlite::Error) -> String {
+    match error.sqlite_error().map(|error| error.extended_code.get()) {
+        Some(rusqlite::ffi::SQLITE_IOERR_SHMSIZE) => "the disk is full".into(),
+        _ => error.to_string(),
+    }
+}
+
+pub(crate) trait At<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> At<T> for std::result::Result<T, E> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|error| Error::Io {
+            path: path.into(),
+            source: error.into(),
+        })
+    }
+}

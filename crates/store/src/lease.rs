@@ -1,0 +1,208 @@
+//! A supervisor's sign of life. It holds a lock on a file, and a free lock means that it is dead.
+//!
+//! The file holds notes, one JSON object a line, so that others can stop the sandbox or clear up
+//! after it without the supervisor or the database.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd},
+        unix::{fs::MetadataExt, net::UnixDatagram},
+    },
+    path::{Path, PathBuf},
+};
+
+use sandweir_model::{Identity, SandboxId};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Result, StateFolder,
+    error::At,
+    folder::{create_private, remove_if_there},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    /// Written before they are made.
+    Cgroups(Vec<PathBuf>),
+    /// With the start time, which tells this process from a later one with its PID.
+    Guest {
+        pid: i32,
+        started: u64,
+    },
+    Killed {
+        by: Identity,
+    },
+}
+
+#[derive(Debug)]
+pub struct Lease {
+    folder: StateFolder,
+    id: SandboxId,
+    _lock: File,
+    socket: UnixDatagram,
+}
+
+impl StateFolder {
+    fn run_folder(&self) -> PathBuf {
+        self.path().join("run")
+    }
+
+    fn lock_path(&self, id: SandboxId) -> PathBuf {
+        self.run_folder().join(format!("{id}.lock"))
+    }
+
+    /// Calls `work` with a name for a supervisor's socket that fits in a socket address.
+    fn with_socket<T>(
+        &self,
+        id: SandboxId,
+        work: impl FnOnce(&Path) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let run = File::open(self.run_folder())?;
+        work(format!("/proc/self/fd/{}/{id}.sock", run.as_raw_fd()).as_ref())
+    }
+
+    pub fn lease(&self, id: SandboxId) -> Result<Lease> {
+        let path = self.lock_path(id);
+        loop {
+            let lock = create_private(&path, false)?;
+            lock.lock().at(&path)?;
+            // Before the lock was taken, another command may have cleared the file away as stale.
+            if lock.metadata().at(&path)?.nlink() > 0 {
+                return self.leased(
+                    id,
+                    lock,
+                    self.with_socket(id, |name| UnixDatagram::bind(name)),
+                );
+            }
+        }
+    }
+
+    /// Takes the place of a supervisor that is dead. Gives nothing if it lives.
+    pub fn take_over(&self, id: SandboxId) -> Result<Option<Lease>> {
+        let path = self.lock_path(id);
+        let lock = create_private(&path, false)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).at(&path),
+            Ok(()) if lock.metadata().at(&path)?.nlink() == 0 => Ok(None),
+            Ok(()) => self.leased(id, lock, UnixDatagram::unbound()).map(Some),
+        }
+    }
+
+    fn leased(&self, id: SandboxId, lock: File, socket: io::Result<UnixDatagram>) -> Result<Lease> {
+        let socket = socket.and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
+        Ok(Lease {
+            folder: self.clone(),
+            id,
+            _lock: lock,
+            socket: socket.at(&self.run_folder())?,
+        })
+    }
+
+    /// Every sandbox that has a lock file, held or not.
+    pub fn leases(&self) -> Result<Vec<SandboxId>> {
+        let run = self.run_folder();
+        let entries = match fs::read_dir(&run) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries
+                .and_then(Iterator::collect::<io::Result<Vec<_>>>)
+                .at(&run)?,
+        };
+        let id = |entry: &fs::DirEntry| {
+            entry
+                .file_name()
+                .to_str()?
+                .strip_suffix(".lock")?
+                .parse()
+                .ok()
+        };
+        Ok(entries.iter().filter_map(id).collect())
+    }
+
+    /// A line that a crash cut short, or that a later version wrote, is passed over.
+    pub fn notes(&self, id: SandboxId) -> Result<Vec<Note>> {
+        let path = self.lock_path(id);
+        let text = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            text => text.at(&path)?,
+        };
+        let lines = text.split(|byte| *byte == b'\n');
+        Ok(lines
+            .filter_map(|line| serde_json::from_slice(line).ok())
+            .collect())
+    }
+
+    pub fn add_note(&self, id: SandboxId, note: &Note) -> Result<()> {
+        let (path, line) = (self.lock_path(id), serde_json::to_string(note)? + "\n");
+        let mut file = File::options().append(true).open(&path).at(&path)?;
+        file.write_all(line.as_bytes()).at(&path)
+    }
+
+    /// Tells a supervisor to look at its notes and the database again. One that is gone, or has
+    /// been told already, needs no telling.
+    pub fn wake(&self, id: SandboxId) {
+        let _told = self.with_socket(id, |name| {
+            let socket = UnixDatagram::unbound()?;
+            socket.set_nonblocking(true)?;
+            socket.send_to(&[0], name)
+        });
+    }
+}
+
+impl Lease {
+    pub fn note(&self, note: &Note) -> Result<()> {
+        self.folder.add_note(self.id, note)
+    }
+
+    pub fn notes(&self) -> Result<Vec<Note>> {
+        self.folder.notes(self.id)
+    }
+
+    /// Whether anyone has woken this supervisor since it last asked.
+    pub fn was_woken(&self) -> bool {
+        std::iter::from_fn(|| self.socket.recv(&mut [0]).ok()).count() > 0
+    }
+
+    /// Gives the lease up once nothing of the sandbox is left. Dropping it leaves the notes for
+    /// the next command to act on.
+    pub fn release(self) -> Result<()> {
+        let lock = self.folder.lock_path(self.id);
+        remove_if_there(&lock.with_extension("sock"))?;
+        remove_if_there(&lock)
+    }
+}
+
+/// Readable when the supervisor has been woken.
+impl AsFd for Lease {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_can_be_taken_over_only_once_its_holder_is_gone() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = StateFolder::open(&root.path().join("long".repeat(40))).unwrap();
+        let id = SandboxId::generate().unwrap();
+        let (lease, note) = (
+            folder.lease(id).unwrap(),
+            Note::Guest { pid: 7, started: 9 },
+        );
+        lease.note(&note).unwrap();
+        assert!(folder.take_over(id).unwrap().is_none() && !lease.was_woken());
+        folder.wake(id);
+        assert!(lease.was_woken());
+        drop(lease);
+        let heir = folder.take_over(id).unwrap().unwrap();
+        assert_eq!(heir.notes().unwrap(), [note]);
+        heir.release().unwrap();
+        assert_eq!(fs::read_dir(folder.run_folder()).unwrap().count(), 0);
+    }
+}

@@ -1,0 +1,164 @@
+//! Frozen content: each distinct blob once, end to end, in one file for each sandbox. Writing one
+//! file is several times quicker than writing one for each blob.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{self, BufWriter, Read, Seek, Write},
+    path::PathBuf,
+};
+
+use sandweir_model::{Digest, Hasher, SandboxId};
+
+use crate::{
+    Content, Result, StateFolder,
+    error::At,
+    folder::{create_private, remove_if_there},
+};
+
+const CHUNK_BYTES: usize = 128 * 1024;
+
+impl StateFolder {
+    fn pack_path(&self, id: SandboxId) -> PathBuf {
+        self.path().join("packs").join(id.to_string())
+    }
+
+    /// The file is made when the first blob comes.
+    pub fn write_pack(&self, id: SandboxId) -> PackWriter {
+        PackWriter {
+            path: self.pack_path(id),
+            file: None,
+            length: 0,
+            known: HashMap::new(),
+            chunk: Vec::new(),
+        }
+    }
+
+    pub fn read_pack(&self, id: SandboxId) -> Pack {
+        let (path, file) = (self.pack_path(id), None);
+        Pack { path, file }
+    }
+
+    /// For a sandbox whose change set was never recorded.
+    pub fn discard_pack(&self, id: SandboxId) -> Result<()> {
+        remove_if_there(&self.pack_path(id))
+    }
+}
+
+#[derive(Debug)]
+pub struct PackWriter {
+    path: PathBuf,
+    file: Option<BufWriter<File>>,
+    length: u64,
+    known: HashMap<Digest, u64>,
+    chunk: Vec<u8>,
+}
+
+impl PackWriter {
+    /// Returns where the bytes are, and how many there were.
+    pub fn add(&mut self, mut source: impl Read) -> Result<(Content, u64)> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            empty => empty.insert(BufWriter::with_capacity(
+                CHUNK_BYTES,
+                create_private(&self.path, true)?,
+            )),
+        };
+        // The last chunk is held back until the digest is known, so a small duplicate is never written.
+        let (mut hasher, mut written) = (Hasher::default(), 0);
+        loop {
+            self.chunk.clear();
+            self.chunk.reserve(CHUNK_BYTES);
+            let mut next = source.by_ref().take(CHUNK_BYTES as u64);
+            next.read_to_end(&mut self.chunk).at(&self.path)?;
+            hasher.update(&self.chunk);
+            if self.chunk.len() < CHUNK_BYTES {
+                break;
+            }
+            file.write_all(&self.chunk).at(&self.path)?;
+            written += CHUNK_BYTES as u64;
+        }
+        let (digest, size) = (hasher.finish(), written + self.chunk.len() as u64);
+        if let Some(&position) = self.known.get(&digest) {
+            if written > 0 {
+                (file
+                    .flush()
+                    .and_then(|()| file.get_ref().set_len(self.length)))
+                .at(&self.path)?;
+            }
+            return Ok((Content { digest, position }, size));
+        }
+        file.write_all(&self.chunk).at(&self.path)?;
+        let position = self.length;
+        self.known.insert(digest, position);
+        self.length += size;
+        Ok((Content { digest, position }, size))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.file
+            .map_or(Ok(()), |mut file| file.flush())
+            .at(&self.path)
+    }
+}
+
+#[derive(Debug)]
+pub struct Pack {
+    path: PathBuf,
+    file: Option<File>,
+}
+
+impl Pack {
+    /// Copies a blob out, and fails at the end if it is not the one that was frozen.
+    pub fn copy(&mut self, content: Content, size: u64, to: &mut impl Write) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            empty => empty.insert(File::open(&self.path)?),
+        };
+        file.seek(io::SeekFrom::Start(content.position))?;
+        let (mut blob, mut hasher) = (file.take(size), Hasher::default());
+        let mut chunk = vec![0; CHUNK_BYTES.min(size as usize)];
+        while let Some(read @ [_, ..]) = blob.read(&mut chunk).map(|count| chunk.get(..count))? {
+            hasher.update(read);
+            to.write_all(read)?;
+        }
+        if hasher.finish() != content.digest {
+            let why = "frozen content in the state folder does not match its digest";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, why));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blobs_are_kept_once_and_checked_when_read() {
+        let root = tempfile::tempdir().unwrap();
+        let (folder, id) = (
+            StateFolder::open(root.path()).unwrap(),
+            SandboxId::generate().unwrap(),
+        );
+        let large = vec![7; 2 * CHUNK_BYTES + 5];
+        let blobs = [&b"one"[..], &large, b"", b"one", &large, b"two"];
+        let mut writer = folder.write_pack(id);
+        let added = blobs.map(|blob| writer.add(blob).unwrap());
+        writer.finish().unwrap();
+        let stored = std::fs::read(folder.pack_path(id)).unwrap();
+        assert_eq!(stored.len(), large.len() + 6);
+        for (blob, (content, size)) in blobs.iter().zip(added) {
+            let mut read = Vec::new();
+            folder.read_pack(id).copy(content, size, &mut read).unwrap();
+            assert_eq!(read, *blob);
+        }
+        std::fs::write(folder.pack_path(id), "two").unwrap();
+        assert!(
+            folder
+                .read_pack(id)
+                .copy(added[0].0, 3, &mut Vec::new())
+                .is_err()
+        );
+    }
+}

@@ -1,0 +1,182 @@
+//! Sandboxes' reports: saving them, ending them and finding them.
+
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use rusqlite::{OptionalExtension, Transaction, params};
+use sandweir_model::{Event, Report, SandboxId, Timestamp};
+
+use crate::{
+    Context, Error, Frozen, Result, Store, changes,
+    database::{Survives, parsed},
+};
+
+/// Where a sandbox came from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Origin {
+    /// The caller's current folder, which gives `last` its meaning.
+    pub folder: PathBuf,
+    pub workspace: Option<PathBuf>,
+    /// A host file that changed after this time has an unknown base.
+    pub base_ns: i64,
+    /// No release may change this file.
+    pub policy: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    pub since: Option<Timestamp>,
+    pub labels: Vec<(String, String)>,
+    pub most: Option<usize>,
+}
+
+pub(crate) fn bytes(path: &Path) -> &[u8] {
+    path.as_os_str().as_bytes()
+}
+
+pub(crate) fn path(bytes: Vec<u8>) -> PathBuf {
+    OsStr::from_bytes(&bytes).into()
+}
+
+/// Adds a sandbox, or brings it up to date.
+pub(crate) fn save(db: &Transaction<'_>, report: &Report, origin: &Origin) -> Result<()> {
+    db.prepare_cached(
+        "INSERT INTO sandboxes (id, folder, workspace, base_ns, policy_path, report)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+         ON CONFLICT (id) DO UPDATE SET workspace = ?3, base_ns = ?4, report = ?6",
+    )?
+    .execute(params![
+        report.id.to_string(),
+        bytes(&origin.folder),
+        origin.workspace.as_deref().map(bytes),
+        origin.base_ns,
+        origin.policy.as_deref().map(bytes),
+        serde_json::to_string(report)?,
+    ])?;
+    Ok(())
+}
+
+impl Store {
+    /// Saves a report together with the events that changed it.
+    pub fn update(
+        &self,
+        report: &Report,
+        origin: &Origin,
+        context: &Context,
+        events: &[Event],
+    ) -> Result<()> {
+        self.write(Survives::ProcessDeath, |db| {
+            save(db, report, origin)?;
+            self.append(db, context, events)
+        })
+    }
+
+    /// Saves a sandbox's last report, its change set and its last event, all or none.
+    pub fn end(
+        &self,
+        report: &Report,
+        origin: &Origin,
+        context: &Context,
+        mut events: Vec<Event>,
+        frozen: &[Frozen],
+    ) -> Result<()> {
+        events.push(Event::SandboxEnded {
+            outcome: report.outcome,
+            exit_code: report.exit_code,
+            reason: report.reason.clone(),
+            limits_hit: report.limits_hit.clone(),
+            usage: report.usage,
+        });
+        self.write(Survives::ProcessDeath, |db| {
+            save(db, report, origin)?;
+            changes::insert(db, report.id, frozen)?;
+            db.execute("DELETE FROM running WHERE id = ?", [report.id.to_string()])?;
+            self.append(db, context, &events)
+        })
+    }
+
+    /// The sandboxes that were permitted and have not been ended.
+    pub fn running(&self) -> Result<Vec<SandboxId>> {
+        let mut statement = self.db.prepare_cached("SELECT id FROM running")?;
+        let ids = statement.query_map([], |row| parsed(row, 0))?;
+        Ok(ids.collect::<rusqlite::Result<_>>()?)
+    }
+
+    /// The running sandbox, if any, whose approval covers `target`. A release must leave it alone.
+    pub fn holder_of(&self, target: &Path) -> Result<Option<SandboxId>> {
+        let mut statement = self.db.prepare("SELECT id, bound FROM running")?;
+        for row in
+            statement.query_map([], |row| Ok((parsed(row, 0)?, row.get::<_, Vec<u8>>(1)?)))?
+        {
+            let (id, bound) = row?;
+            let mut paths = bound
+                .split(|byte| *byte == 0)
+                .filter(|path| !path.is_empty());
+            if paths.any(|path| target.starts_with(OsStr::from_bytes(path))) {
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Takes an ID, a unique prefix, or `last`: the newest that was started from `folder`.
+    pub fn find(&self, given: &str, folder: &Path) -> Result<SandboxId> {
+        if given != "last" {
+            return self.complete("sandboxes", ("sandbox", SandboxId::PREFIX), given);
+        }
+        let query = "SELECT id FROM sandboxes WHERE folder = ? ORDER BY number DESC LIMIT 1";
+        let last = self
+            .db
+            .query_row(query, [bytes(folder)], |row| parsed(row, 0));
+        last.optional()?.ok_or_else(|| Error::NoLast(folder.into()))
+    }
+
+    /// A report without its changes, and where it came from.
+    pub fn summary(&self, id: SandboxId) -> Result<(Report, Origin)> {
+        let query =
+            "SELECT report, folder, workspace, base_ns, policy_path FROM sandboxes WHERE id = ?";
+        let found = self.db.query_row(query, [id.to_string()], |row| {
+            let origin = Origin {
+                folder: path(row.get(1)?),
+                workspace: row.get::<_, Option<_>>(2)?.map(path),
+                base_ns: row.get(3)?,
+                policy: row.get::<_, Option<_>>(4)?.map(path),
+            };
+            Ok((row.get::<_, String>(0)?, origin))
+        });
+        let (what, given) = ("sandbox", id.to_string());
+        let (report, origin) = found.optional()?.ok_or(Error::NotFound { what, given })?;
+        Ok((serde_json::from_str(&report)?, origin))
+    }
+
+    pub fn report(&self, id: SandboxId) -> Result<Report> {
+        Ok(Report {
+            changes: Frozen::listed(&self.frozen(id)?),
+            ..self.summary(id)?.0
+        })
+    }
+
+    /// Reports without their changes, newest first.
+    pub fn list(&self, filter: &Filter) -> Result<Vec<Report>> {
+        let mut statement = self
+            .db
+            .prepare("SELECT report FROM sandboxes ORDER BY number DESC")?;
+        let mut reports = Vec::new();
+        for json in statement.query_map([], |row| row.get::<_, String>(0))? {
+            if filter.most.is_some_and(|most| reports.len() >= most) {
+                break;
+            }
+            let report: Report = serde_json::from_str(&json?)?;
+            let has = |(key, value): &(String, String)| report.labels.get(key) == Some(value);
+            if filter.since.is_none_or(|since| report.started_at >= since)
+                && filter.labels.iter().all(has)
+            {
+                reports.push(report);
+            }
+        }
+        Ok(reports)
+    }
+}

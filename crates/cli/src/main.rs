@@ -1,1 +1,70 @@
-fn main() {}
+//! The `sandweir` command: arguments in, words and exit codes out.
+
+#![forbid(unsafe_code)]
+
+mod approvals;
+mod arguments;
+mod evidence;
+mod kill;
+mod output;
+mod policy;
+mod reports;
+mod run;
+mod streams;
+
+use std::{io, process::ExitCode};
+
+use clap::{CommandFactory, Parser};
+use sandweir_engine::{Error, Result, Settings};
+use sandweir_model::exit;
+
+use crate::{
+    arguments::{Arguments, Command},
+    output::{Output, say},
+};
+
+fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => return arguments::refuse(&error),
+    };
+    ExitCode::from(match dispatch(arguments) {
+        Ok(code) => code,
+        // Whoever was reading, such as `head`, has seen enough.
+        Err(Error::Io(output::PRINTING, error)) if error.kind() == io::ErrorKind::BrokenPipe => 0,
+        Err(error) => {
+            say(&error.to_string());
+            exit::FAILED
+        }
+    })
+}
+
+fn dispatch(Arguments { global, command }: Arguments) -> Result<u8> {
+    let settings = Settings {
+        state_dir: global.state_dir,
+        policy: global.policy,
+    };
+    let out = Output {
+        json: global.json,
+        quiet: global.quiet,
+    };
+    match command {
+        Command::Run(flags) => return run::run(&settings, out, *flags),
+        Command::Policy(command) => return policy::run(&settings, out, command),
+        Command::List(filter) => reports::list(&settings, out, filter),
+        Command::Show { id } => reports::show(&settings, out, &id),
+        Command::Log(query) => evidence::log(&settings, out, &query),
+        Command::Approvals { approval, all } => {
+            approvals::show(&settings, out, approval.as_deref(), all)
+        }
+        Command::Approve(decision) => approvals::decide(&settings, out, decision, true),
+        Command::Reject(decision) => approvals::decide(&settings, out, decision, false),
+        Command::Kill(targets) => kill::kill(&settings, out, &targets),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "sandweir", &mut script);
+            out.text(String::from_utf8_lossy(&script).trim_end())
+        }
+    }
+    .map(|()| 0)
+}

@@ -1,0 +1,209 @@
+//! The reviewer's side: `approvals`, `approve` and `reject`, and what a reviewer is shown.
+
+use clap::Args;
+use sandweir_engine::{Result, Settings, caller};
+use sandweir_model::{
+    ActionReview, Approval, MountMode, Operation, OsText, ReviewRequest, Ruling, Span, Timestamp,
+    shown, shown_command,
+};
+use sandweir_store::Judgement;
+
+use crate::{
+    output::{Fields, Output, table},
+    reports,
+};
+
+#[derive(Debug, Args)]
+pub struct Decision {
+    /// Its ID, or a unique prefix
+    approval: String,
+    /// Why; a rejection's reason is passed on to whoever asked
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+pub fn show(settings: &Settings, out: Output, given: Option<&str>, all: bool) -> Result<()> {
+    let store = out.open_store(settings)?;
+    if let Some(given) = given {
+        let approval = store.approval(store.find_approval(given)?)?;
+        return out.data(&approval, || words(&approval));
+    }
+    let approvals = store.approvals(!all)?;
+    if approvals.is_empty() && !out.json {
+        out.note("no approvals are pending");
+    }
+    // A pending one is shown whole, so that nobody approves from a summary.
+    out.data(&approvals, || match all {
+        false => approvals.iter().map(words).collect::<Vec<_>>().join("\n\n"),
+        true => {
+            let row = |it: &Approval| {
+                vec![
+                    it.id.to_string(),
+                    it.requested_at.to_string(),
+                    it.state.to_string(),
+                    it.sandbox_id.to_string(),
+                ]
+            };
+            table(&approvals.iter().map(row).collect::<Vec<_>>())
+        }
+    })
+}
+
+pub fn decide(settings: &Settings, out: Output, decision: Decision, approve: bool) -> Result<()> {
+    let store = out.open_store(settings)?;
+    let id = store.find_approval(&decision.approval)?;
+    let (reviewer, reason) = (caller(), decision.reason);
+    let approval = store.judge(
+        id,
+        Judgement {
+            approve,
+            reviewer,
+            reason,
+        },
+    )?;
+    out.data(&approval, || match approve {
+        true => format!(
+            "approved {id}; the same proposal can run once, until {}",
+            approval.expires_at
+        ),
+        false => format!("rejected {id}"),
+    })
+}
+
+/// Everything that the request holds, with nothing cut off and nothing that can act on a terminal.
+pub fn words(approval: &Approval) -> String {
+    let mut fields = Fields::default();
+    fields.one("approval", format!("{} ({})", approval.id, approval.state));
+    let identity = &approval.identity;
+    fields.one(
+        "asked by",
+        format!(
+            "{}, tenant {}",
+            shown(&identity.subject),
+            shown(&identity.tenant)
+        ),
+    );
+    fields.one(
+        "sandbox",
+        format!(
+            "{}, correlation {}",
+            approval.sandbox_id,
+            shown(&approval.correlation_id)
+        ),
+    );
+    if let Some(ReviewRequest::Action(review)) = &approval.request {
+        action(&mut fields, review);
+    }
+    fields.each(
+        "reviewer",
+        approval
+            .reviewer
+            .iter()
+            .map(|reviewer| shown(&reviewer.subject)),
+    );
+    fields.each("reason", approval.reason.iter().map(shown));
+    fields.one("bound to", approval.digest);
+    let left = approval.expires_at.since(Timestamp::now()).as_secs();
+    let left = (left > 0).then(|| format!(" (in {})", Span::seconds(left)));
+    fields.one(
+        "expires",
+        format!("{}{}", approval.expires_at, left.unwrap_or_default()),
+    );
+    fields.finish()
+}
+
+/// Each line stands behind a bar, so that none can pass for one of ours.
+fn quoted(text: &OsText) -> Vec<String> {
+    use std::os::unix::ffi::OsStrExt;
+    let bytes = text.as_bytes();
+    let lines = bytes
+        .strip_suffix(b"\n")
+        .unwrap_or(bytes)
+        .split(|byte| *byte == b'\n');
+    lines
+        .map(|line| format!("| {}", shown(std::ffi::OsStr::from_bytes(line))))
+        .collect()
+}
+
+pub fn ruling(ruling: &Ruling) -> String {
+    let risk = ruling
+        .risk
+        .map_or(String::new(), |risk| format!("{risk}: "));
+    let reason = ruling
+        .reason
+        .as_ref()
+        .map_or(String::new(), |reason| format!("; {}", shown(reason)));
+    let line = ruling
+        .line
+        .map_or(String::new(), |line| format!(", line {line}"));
+    format!(
+        "{risk}{}{reason} ({}{line})",
+        shown(&ruling.detail),
+        shown(&ruling.rule)
+    )
+}
+
+/// The command comes last, next to the question, where long data cannot push it off the screen.
+fn action(fields: &mut Fields, review: &ActionReview) {
+    for (path, content) in &review.files {
+        fields.each(
+            "file",
+            [shown(path).to_string()].into_iter().chain(quoted(content)),
+        );
+    }
+    match &review.stdin {
+        None => fields.one(
+            "stdin",
+            "the caller's own, which this approval does not cover",
+        ),
+        Some(text) if text.is_empty() => fields.one("stdin", "empty"),
+        Some(text) => fields.each("stdin", quoted(&text.as_str().into())),
+    }
+    let variable =
+        |(key, value): (&String, &OsText)| format!("{}={}", shown(key), shown_command(&[value]));
+    fields.each("environment", review.env.iter().map(variable));
+    fields.each(
+        "intent",
+        review
+            .intent
+            .iter()
+            .map(|text| format!("(the agent's claim, unchecked) {}", shown(text))),
+    );
+    let mounts = |mode| {
+        review
+            .mounts
+            .iter()
+            .filter(move |mount| mount.mode == mode)
+            .map(reports::mount)
+    };
+    fields.one(
+        "target",
+        mounts(MountMode::CopyOnWrite)
+            .next()
+            .unwrap_or("an empty workspace".into()),
+    );
+    fields.each("from", review.from.map(|id| format!("the changes of {id}")));
+    fields.each("inputs", mounts(MountMode::ReadOnly));
+    fields.each("toolchains", mounts(MountMode::Throwaway));
+    fields.one("folder", shown(&review.cwd));
+    fields.one("network", "none");
+    let image = shown(&review.image.name);
+    fields.one(
+        "backend",
+        format!(
+            "{}, image {image}, user {}, scratch {}",
+            review.backend, review.user, review.scratch
+        ),
+    );
+    fields.each("without", &review.missing_layers);
+    fields.one("limits", reports::limits(&review.limits));
+    fields.one("policy", shown(&review.policy.name));
+    match &review.action {
+        Operation::Exec { argv } => fields.one("command", shown_command(argv)),
+        Operation::Shell { command } => fields.each("shell", quoted(&command.as_str().into())),
+        Operation::Code { language, source } => {
+            fields.each(language.name(), quoted(&source.as_str().into()))
+        }
+    }
+    fields.each("risk", review.rulings.iter().map(ruling));
+}

@@ -1,0 +1,113 @@
+//! The commands, and the flags that all of them take.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{
+    Args, Parser, Subcommand,
+    error::{ContextKind, ErrorKind},
+};
+use sandweir_model::{exit, shown};
+
+use crate::{approvals, evidence, kill, output::say, policy, reports, run};
+
+const AFTER_HELP: &str = "\
+ID is a sandbox's ID, a unique prefix of it, or \"last\": the newest that was started from this folder.
+
+Example:
+  sandweir run -w . -- make test";
+
+/// Run commands and generated code in a disposable sandbox
+#[derive(Debug, Parser)]
+#[command(name = "sandweir", version, after_help = AFTER_HELP)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// Where reports and evidence are kept [default: ~/.local/state/sandweir]
+    #[arg(long, global = true, env = "SANDWEIR_STATE_DIR", value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// The policy file [default: ~/.config/sandweir/policy.toml, if there is one]
+    #[arg(long, global = true, env = "SANDWEIR_POLICY", value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// Print data as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Say only what went wrong
+    #[arg(long, short, global = true)]
+    pub quiet: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Run one command or proposal in a fresh sandbox
+    Run(Box<run::Flags>),
+    /// List sandboxes, newest first
+    List(reports::ListFilter),
+    /// Show one sandbox's report
+    Show { id: String },
+    /// Print the recorded events
+    Log(evidence::Query),
+    /// List the approvals that wait for a reviewer, or show one in full
+    Approvals {
+        approval: Option<String>,
+        /// Also list those that are decided, used or expired
+        #[arg(long, conflicts_with = "approval")]
+        all: bool,
+    },
+    /// Allow what an approval asks for, once
+    Approve(approvals::Decision),
+    /// Refuse what an approval asks for
+    Reject(approvals::Decision),
+    /// End running sandboxes at once, and keep their changes
+    Kill(kill::Targets),
+    /// Write, check or try out a policy
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Parses `KEY=VALUE`.
+pub fn label(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
+        _ => Err("write it as KEY=VALUE".into()),
+    }
+}
+
+/// Prints help, or says what is wrong with the arguments.
+pub fn refuse(error: &clap::Error) -> ExitCode {
+    if matches!(
+        error.kind(),
+        ErrorKind::DisplayHelp | ErrorKind::DisplayVersion
+    ) {
+        return ExitCode::from(if error.print().is_ok() {
+            0
+        } else {
+            exit::FAILED
+        });
+    }
+    let mut text = error.render().to_string();
+    // A line break that the user's own words bring must not start a line of ours.
+    for kind in [
+        ContextKind::InvalidArg,
+        ContextKind::InvalidValue,
+        ContextKind::InvalidSubcommand,
+    ] {
+        if let Some(typed) = error
+            .get(kind)
+            .map(ToString::to_string)
+            .filter(|typed| !typed.is_empty())
+        {
+            text = text.replace(&typed, &shown(&typed).to_string());
+        }
+    }
+    say(text.trim_start_matches("error: ").trim_end());
+    ExitCode::from(exit::FAILED)
+}

@@ -1,0 +1,222 @@
+//! `list` and `show`.
+
+use std::{env, path::PathBuf};
+
+use clap::Args;
+use sandweir_engine::{Error, Result, Settings};
+use sandweir_model::{
+    Change, FileType, Mount, Operation, Report, Size, Span, Timestamp, shown, shown_command,
+};
+use sandweir_store::Filter;
+
+use crate::{
+    arguments::label,
+    output::{Fields, Output, table},
+};
+
+const LISTED_COMMAND_CHARS: usize = 60;
+
+#[derive(Debug, Args)]
+pub struct ListFilter {
+    /// Only those started within this time (2h), or since this moment (2026-01-02T03:04:05Z)
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<Timestamp>,
+    /// Only those with this label
+    #[arg(long, value_name = "K=V", value_parser = label)]
+    label: Vec<(String, String)>,
+    /// Only the newest N
+    #[arg(long, short = 'n', value_name = "N")]
+    limit: Option<usize>,
+}
+
+fn moment(text: &str) -> std::result::Result<Timestamp, String> {
+    let ago = |span: Span| Timestamp {
+        unix_ms: Timestamp::now()
+            .unix_ms
+            .saturating_sub(span.0.as_millis() as u64),
+    };
+    let date = || format!("{text}T00:00:00Z").parse();
+    (text
+        .parse()
+        .or_else(|_| date())
+        .or_else(|_| text.parse().map(ago)))
+    .map_err(|_| "write it like 2h, 2026-01-02 or 2026-01-02T03:04:05Z".into())
+}
+
+pub fn current_folder() -> Result<PathBuf> {
+    env::current_dir().map_err(Error::doing("find the current folder"))
+}
+
+pub fn list(settings: &Settings, out: Output, filter: ListFilter) -> Result<()> {
+    let store = out.open_store(settings)?;
+    let mut reports = store.list(&Filter {
+        since: filter.since,
+        labels: filter.label,
+        most: filter.limit,
+    })?;
+    if out.json {
+        for report in &mut reports {
+            *report = store.report(report.id)?;
+        }
+    } else if reports.is_empty() {
+        out.note("no sandboxes");
+        return Ok(());
+    }
+    out.data(&reports, || {
+        let row = |report: &Report| {
+            let mut command = command(&report.action);
+            if let Some((cut, _)) = command.char_indices().nth(LISTED_COMMAND_CHARS) {
+                command.replace_range(cut.., "...");
+            }
+            let code = report.exit_code.map_or("-".into(), |code| code.to_string());
+            vec![
+                report.id.to_string(),
+                report.started_at.to_string(),
+                report.outcome.to_string(),
+                code,
+                command,
+            ]
+        };
+        let heading = ["ID", "STARTED", "OUTCOME", "EXIT", "COMMAND"]
+            .map(String::from)
+            .to_vec();
+        table(
+            &[heading]
+                .into_iter()
+                .chain(reports.iter().map(row))
+                .collect::<Vec<_>>(),
+        )
+    })
+}
+
+pub fn show(settings: &Settings, out: Output, id: &str) -> Result<()> {
+    let store = out.open_store(settings)?;
+    let report = store.report(store.find(id, &current_folder()?)?)?;
+    out.data(&report, || words(&report))
+}
+
+/// On one line.
+pub fn command(operation: &Operation) -> String {
+    match operation {
+        Operation::Exec { argv } => shown_command(argv),
+        Operation::Shell { command } => shown(command).to_string(),
+        Operation::Code { language, source } => format!("{language}: {}", shown(source)),
+    }
+}
+
+pub fn mount(mount: &Mount) -> String {
+    let target = (mount.target != mount.source).then(|| format!(" at {}", shown(&mount.target)));
+    let digest = mount.digest.map(|digest| format!(", {digest}"));
+    let (target, digest) = (target.unwrap_or_default(), digest.unwrap_or_default());
+    format!("{}{target} ({}{digest})", shown(&mount.source), mount.mode)
+}
+
+pub fn limits(limits: &sandweir_model::Limits) -> String {
+    format!(
+        "timeout {}, memory {}, disk {}, cpus {}, pids {}, output {}",
+        limits.timeout,
+        limits.memory.rounded(),
+        limits.disk.rounded(),
+        limits.cpus,
+        limits.pids,
+        limits.output.map_or("not capped".into(), Size::rounded)
+    )
+}
+
+fn change(change: &Change) -> String {
+    let slash = if change.file_type == FileType::Folder {
+        "/"
+    } else {
+        ""
+    };
+    let findings: String = change
+        .findings
+        .iter()
+        .map(|it| format!(" ({}: {})", it.kind, shown(&it.detail)))
+        .collect();
+    format!(
+        "{:8}  {:6}  {}{slash}{findings}",
+        change.kind,
+        change.verdict,
+        shown(&change.path)
+    )
+}
+
+fn words(report: &Report) -> String {
+    let mut fields = Fields::default();
+    fields.one("sandbox", report.id);
+    fields.one("command", command(&report.action));
+    fields.each("intent", report.intent.iter().map(shown));
+    let code = report.exit_code.map(|code| format!(", exit code {code}"));
+    fields.one(
+        "outcome",
+        format!("{}{}", report.outcome, code.unwrap_or_default()),
+    );
+    fields.each(
+        "reason",
+        report
+            .reason
+            .iter()
+            .flat_map(|reason| reason.lines())
+            .map(|line| shown(line.trim())),
+    );
+    fields.each("approval", report.approval_id);
+    fields.one(
+        "started",
+        format!(
+            "{} by {}",
+            report.started_at,
+            shown(&report.identity.subject)
+        ),
+    );
+    fields.each("ended", report.ended_at);
+    fields.one("correlation", shown(&report.correlation_id));
+    fields.each(
+        "labels",
+        report
+            .labels
+            .iter()
+            .map(|(key, value)| format!("{}={}", shown(key), shown(value))),
+    );
+    fields.one("policy", shown(&report.policy.name));
+    fields.each("from", report.from);
+    if let Some(scratch) = report.scratch {
+        let (layers, usage) = (report.layers, report.usage);
+        fields.one(
+            "backend",
+            format!(
+                "{}, image {}, user {}",
+                report.backend,
+                shown(&report.image.name),
+                report.user
+            ),
+        );
+        fields.one(
+            "layers",
+            format!(
+                "namespaces {}, seccomp {}, landlock {}, cgroup {}",
+                layers.namespaces, layers.seccomp, layers.landlock, layers.cgroup
+            ),
+        );
+        fields.one("scratch", format!("{}, cap {}", scratch.kind, scratch.cap));
+        fields.each("limits", report.limits.iter().map(limits));
+        fields.one(
+            "usage",
+            format!(
+                "{} ms, {} ms of CPU, memory {}, disk {}, output {}",
+                usage.wall_ms,
+                usage.cpu_ms,
+                Size(usage.peak_memory_bytes).rounded(),
+                Size(usage.disk_bytes).rounded(),
+                Size(usage.output_bytes).rounded()
+            ),
+        );
+    }
+    fields.each("limits hit", &report.limits_hit);
+    fields.each("mounts", report.mounts.iter().map(mount));
+    fields.each("hidden", report.hidden.iter().map(shown));
+    fields.each("changes", report.changes.iter().map(change));
+    fields.each("dropped", report.dropped.iter().map(shown));
+    fields.each("notes", report.notes.iter().map(shown));
+    fields.finish()
+}

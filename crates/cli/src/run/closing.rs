@@ -1,0 +1,115 @@
+//! What `run` says at the end. A run with nothing to report ends in silence.
+
+use rustix::process::Signal;
+use sandweir_model::{ChangeKind, LayerState, Outcome, Report, Verdict, shown};
+
+use crate::output::count;
+
+const NAMED_DROPPED: usize = 5;
+
+pub fn lines(report: &Report, quiet: bool) -> Vec<String> {
+    let mut lines = if quiet { Vec::new() } else { notes(report) };
+    let reason = report.reason.clone().unwrap_or_default();
+    let code = report.exit_code.unwrap_or_default();
+    let seconds = report.usage.wall_ms as f64 / 1000.0;
+    let mut parts = vec![match (report.outcome, report.approval_id) {
+        (Outcome::Denied, _) => return [lines, vec![format!("denied: {reason}")]].concat(),
+        (Outcome::ApprovalNeeded, Some(id)) => {
+            let next = format!(
+                "to review it: sandweir approvals {id}\n  after sandweir approve {id}, run the same again"
+            );
+            let next = if reason.starts_with(&id.to_string()) {
+                String::new()
+            } else {
+                format!("\n  {next}")
+            };
+            return [lines, vec![format!("approval needed: {reason}{next}")]].concat();
+        }
+        (Outcome::Exited, _) => format!("exited {code} in {seconds:.1} s"),
+        (Outcome::Error, _) if report.changes.is_empty() => reason,
+        (Outcome::Error, _) => {
+            lines.extend(changes(report).filter(|_| !quiet));
+            return [lines, vec![reason]].concat();
+        }
+        _ => format!("{reason} after {seconds:.1} s"),
+    }];
+    if let Some(limits) = report.limits {
+        let hit = report
+            .limits_hit
+            .iter()
+            .map(|limit| limits.describe(*limit));
+        let unnamed: Vec<_> = hit
+            .filter(|limit| !parts.concat().contains(limit))
+            .collect();
+        parts.extend(unnamed.iter().map(|limit| format!("it ran into {limit}")));
+    }
+    // A reader that has seen enough, or a person at Ctrl-C, needs no telling.
+    let expected = [Signal::PIPE, Signal::INT]
+        .map(|signal| signal.as_raw() as u8 | 128)
+        .contains(&code);
+    let is_plain =
+        report.outcome == Outcome::Exited || report.outcome == Outcome::Signaled && expected;
+    let must_say = !is_plain || parts.len() > 1;
+    parts.extend(
+        changes(report)
+            .into_iter()
+            .chain(dropped(report))
+            .filter(|_| !quiet),
+    );
+    if must_say || parts.len() > 1 {
+        lines.push(parts.join("; "));
+    }
+    lines
+}
+
+fn notes(report: &Report) -> Vec<String> {
+    let layers = [
+        ("landlock", report.layers.landlock),
+        ("cgroup", report.layers.cgroup),
+    ];
+    let missing = layers
+        .into_iter()
+        .filter(|(_, state)| *state == LayerState::Missing);
+    let missing =
+        missing.map(|(name, _)| format!("ran without the {name} layer, which this host lacks"));
+    missing.chain(report.notes.iter().cloned()).collect()
+}
+
+fn changes(report: &Report) -> Option<String> {
+    let changes = Some(&report.changes).filter(|changes| !changes.is_empty())?;
+    let deleted = changes
+        .iter()
+        .filter(|change| change.kind == ChangeKind::Deleted)
+        .count();
+    let deleted = if deleted > 0 {
+        format!(" ({deleted} deleted)")
+    } else {
+        String::new()
+    };
+    let verdicts = match changes
+        .iter()
+        .filter(|change| change.verdict == Verdict::Block)
+        .count()
+    {
+        0 => "held for review".into(),
+        blocked => format!("{blocked} blocked"),
+    };
+    Some(format!(
+        "{} changed{deleted}, {verdicts} (sandweir show last)",
+        count(changes.len(), "file")
+    ))
+}
+
+fn dropped(report: &Report) -> Option<String> {
+    let tops = Some(&report.dropped).filter(|tops| !tops.is_empty() && !report.resumable)?;
+    let mut names: Vec<_> = tops
+        .iter()
+        .take(NAMED_DROPPED)
+        .map(|top| shown(top).to_string())
+        .collect();
+    names.extend((tops.len() > NAMED_DROPPED).then(|| "and more".into()));
+    Some(format!(
+        "ignored by git and dropped: {} (--keep collects them)",
+        names.join(", ")
+    ))
+}

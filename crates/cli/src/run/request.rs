@@ -1,0 +1,240 @@
+//! The flags that describe a sandbox and its action, and the submission that they make.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::File,
+    io::{self, Read},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use clap::{
+    Args,
+    builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser},
+};
+use sandweir_engine::{Error, Result, Submission};
+use sandweir_model::{
+    Action, BackendKind, Cpus, Input, Layer, OsText, Pids, Proposal, RequestedLimits,
+    SandboxRequest, Scratch, Size, Span, Toolchain, User, shown,
+};
+use sandweir_policy::{MAX_PROPOSAL_BYTES, ProposedFile, parse_proposal};
+
+use crate::{arguments::label, reports::current_folder};
+
+/// Offers an enumeration's names, in help and in completions.
+macro_rules! one_of {
+    ($type:ty) => {
+        PossibleValuesParser::new(<$type>::NAMES).try_map(|name| name.parse::<$type>())
+    };
+}
+
+#[derive(Debug, Args)]
+pub struct Request {
+    /// The program and its arguments
+    #[arg(
+        value_name = "CMD",
+        trailing_var_arg = true,
+        required_unless_present = "proposal"
+    )]
+    command: Vec<OsString>,
+    /// Take the action from an agent's JSON proposal (- for standard input), and print the result as JSON
+    #[arg(long, value_name = "FILE", conflicts_with = "command")]
+    pub proposal: Option<PathBuf>,
+    /// Decide by this profile of the policy
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+
+    /// A folder to work in; the sandbox gets a copy-on-write view of it [default: an empty /workspace]
+    #[arg(long, short, value_name = "DIR", help_heading = "Files")]
+    workspace: Option<PathBuf>,
+    /// A read-only file or folder, at /inputs/NAME or at DEST
+    #[arg(long, value_name = "PATH[:DEST]", help_heading = "Files")]
+    input: Vec<Input>,
+    /// Tools outside /usr: a folder, or rust, pyenv, nvm, uv, go, claude or codex
+    #[arg(long, value_name = "NAME_OR_DIR", help_heading = "Files")]
+    toolchain: Vec<Toolchain>,
+    /// Leave these files out, as .env, .netrc, .pypirc and .git-credentials are
+    #[arg(long, value_name = "GLOB", help_heading = "Files")]
+    hide: Vec<String>,
+    /// Collect these changes although .gitignore covers them
+    #[arg(long, value_name = "GLOB", help_heading = "Files")]
+    keep: Vec<String>,
+    /// Start from that sandbox's changes
+    #[arg(long, value_name = "ID", help_heading = "Files")]
+    from: Option<String>,
+    /// Also keep the home folder and ignored files, for a later --from
+    #[arg(long, help_heading = "Files")]
+    resumable: bool,
+
+    /// Set a variable; none of yours is passed in
+    #[arg(long, short, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(variable), help_heading = "Environment")]
+    env: Vec<(String, OsText)>,
+    /// Who the workload is inside; root there has no power outside
+    #[arg(long, value_parser = one_of!(User), help_heading = "Environment")]
+    user: Option<User>,
+    /// The kind of boundary; this version has only process
+    #[arg(long, value_name = "KIND", help_heading = "Environment")]
+    backend: Option<BackendKind>,
+    /// The system inside; this version has only host, which is your /usr
+    #[arg(long, value_name = "REF", help_heading = "Environment")]
+    image: Option<String>,
+    /// Where writes are held [default: memory]
+    #[arg(long, value_parser = one_of!(Scratch), value_name = "KIND", help_heading = "Environment")]
+    scratch: Option<Scratch>,
+    /// Run although this host lacks a layer; the report says so
+    #[arg(long, value_parser = one_of!(Layer), value_name = "LAYER", help_heading = "Environment")]
+    allow_missing: Vec<Layer>,
+
+    /// Such as 30s or 1h30m [default: 1h, or 24h on a terminal]
+    #[arg(long, value_name = "TIME", help_heading = "Limits")]
+    timeout: Option<Span>,
+    /// Such as 512MiB or 2g [default: half of the host's]
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    memory: Option<Size>,
+    /// All that the workload writes [default: half of --memory]
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    disk: Option<Size>,
+    /// Such as 0.5 or 4 [default: half of the cores, at least 2]
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    cpus: Option<Cpus>,
+    /// Processes and threads [default: 2048]
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    pids: Option<Pids>,
+    /// Standard output and error together [default: 256MiB, or no cap on a terminal]
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    max_output: Option<Size>,
+
+    /// Your own ID for this work, repeated in each event
+    #[arg(long, value_name = "ID", help_heading = "Records")]
+    correlation_id: Option<String>,
+    /// For finding the sandbox again
+    #[arg(long, value_name = "K=V", value_parser = label, help_heading = "Records")]
+    label: Vec<(String, String)>,
+    /// The expected effect, for a reviewer
+    #[arg(long, value_name = "TEXT", help_heading = "Records")]
+    intent: Option<String>,
+}
+
+fn variable(text: OsString) -> std::result::Result<(String, OsText), String> {
+    let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
+    match (parts.next().map(str::from_utf8), parts.next()) {
+        (Some(Ok(key)), Some(value)) if !key.is_empty() => {
+            Ok((key.into(), OsStr::from_bytes(value).into()))
+        }
+        _ => Err("write it as NAME=VALUE; to pass one of yours in, NAME=\"$NAME\"".into()),
+    }
+}
+
+impl Request {
+    /// A proposal that cannot be read leaves the flags' own part, and the reason.
+    pub fn submission(self) -> Result<(Submission, Option<Error>)> {
+        let flags = SandboxRequest {
+            workspace: self.workspace,
+            inputs: self.input,
+            toolchains: self.toolchain,
+            hide: self.hide,
+            keep: self.keep,
+            from: self.from,
+            resumable: self.resumable,
+            env: self.env.into_iter().collect(),
+            image: self.image,
+            backend: self.backend,
+            scratch: self.scratch,
+            profile: self.profile,
+            user: self.user.unwrap_or_default(),
+            allow_missing: self.allow_missing,
+            labels: self.label.into_iter().collect(),
+            limits: RequestedLimits {
+                timeout: self.timeout,
+                memory: self.memory,
+                disk: self.disk,
+                cpus: self.cpus,
+                pids: self.pids,
+                output: self.max_output,
+            },
+        };
+        let mut submission = Submission {
+            proposal: Proposal {
+                correlation_id: self.correlation_id,
+                intent: self.intent,
+                sandbox: flags.clone(),
+                action: Action::exec(self.command.into_iter().map(OsText).collect()),
+            },
+            files: Vec::new(),
+            operator: None,
+            folder: current_folder()?,
+        };
+        let (theirs, files) = match self.proposal.as_deref().map(read) {
+            None => return Ok((submission, None)),
+            Some(Err(error)) => return Ok((submission, Some(error))),
+            Some(Ok(read)) => read,
+        };
+        let ours = submission.proposal;
+        submission.proposal = Proposal {
+            correlation_id: ours.correlation_id.or(theirs.correlation_id),
+            intent: theirs.intent.or(ours.intent),
+            sandbox: merged(ours.sandbox, theirs.sandbox),
+            action: Action {
+                stdin: Some(theirs.action.stdin.unwrap_or_default()),
+                ..theirs.action
+            },
+        };
+        (submission.files, submission.operator) = (files, Some(flags));
+        Ok((submission, None))
+    }
+}
+
+fn read(path: &Path) -> Result<(Proposal, Vec<ProposedFile>)> {
+    let is_stdin = path == Path::new("-");
+    let name = if is_stdin {
+        "standard input".into()
+    } else {
+        shown(path).to_string()
+    };
+    let mut bytes = Vec::new();
+    let mut take =
+        |source: &mut dyn Read| source.take(MAX_PROPOSAL_BYTES + 1).read_to_end(&mut bytes);
+    let read = if is_stdin {
+        take(&mut io::stdin())
+    } else {
+        File::open(path).and_then(|mut file| take(&mut file))
+    };
+    read.map_err(|error| Error::Request(format!("cannot read the proposal {name}: {error}")))?;
+    Ok(parse_proposal(&name, &bytes)?)
+}
+
+/// What the flags and the proposal ask for together. Where both give a value the proposal's is
+/// taken, since all of it is only a request; labels are the operator's to keep.
+fn merged(ours: SandboxRequest, theirs: SandboxRequest) -> SandboxRequest {
+    fn both<T: PartialEq>(mut ours: Vec<T>, mut theirs: Vec<T>) -> Vec<T> {
+        theirs.retain(|item| !ours.contains(item));
+        ours.extend(theirs);
+        ours
+    }
+    let (a, b) = (ours.limits, theirs.limits);
+    SandboxRequest {
+        workspace: theirs.workspace.or(ours.workspace),
+        inputs: both(ours.inputs, theirs.inputs),
+        toolchains: both(ours.toolchains, theirs.toolchains),
+        hide: both(ours.hide, theirs.hide),
+        keep: both(ours.keep, theirs.keep),
+        from: theirs.from.or(ours.from),
+        resumable: ours.resumable || theirs.resumable,
+        env: ours.env.into_iter().chain(theirs.env).collect(),
+        image: theirs.image.or(ours.image),
+        backend: theirs.backend.or(ours.backend),
+        scratch: theirs.scratch.or(ours.scratch),
+        profile: theirs.profile.or(ours.profile),
+        user: ours.user.max(theirs.user),
+        allow_missing: both(ours.allow_missing, theirs.allow_missing),
+        labels: theirs.labels.into_iter().chain(ours.labels).collect(),
+        limits: RequestedLimits {
+            timeout: b.timeout.or(a.timeout),
+            memory: b.memory.or(a.memory),
+            disk: b.disk.or(a.disk),
+            cpus: b.cpus.or(a.cpus),
+            pids: b.pids.or(a.pids),
+            output: b.output.or(a.output),
+        },
+    }
+}

@@ -1,0 +1,180 @@
+//! Moves bytes between the caller's standard streams and the workload's.
+//!
+//! The caller's descriptors never go inside: through `/proc/self/fd` the workload could open what
+//! they lead to. Each stream has a thread, so one that blocks holds up neither the others nor the
+//! deadline.
+
+mod capture;
+mod escapes;
+mod modes;
+mod pump;
+pub mod terminal;
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Write},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::{Arc, atomic::Ordering},
+};
+
+use rustix::{
+    pipe::{PipeFlags, pipe_with},
+    stdio::{stderr, stdin, stdout},
+};
+use sandweir_engine::Meter;
+use sandweir_sandbox::{Streams, Wire, Wiring};
+use sandweir_store::StateFolder;
+
+pub use self::capture::Capture;
+use self::{
+    pump::{Shared, Sink, locked},
+    terminal::Terminal,
+};
+
+pub struct Relay {
+    wiring: Wiring,
+    /// A proposal's standard input. With it, output is captured.
+    carried_input: Option<String>,
+    shared: Arc<Shared>,
+    /// Hangs up when the last output thread ends.
+    flowing: Option<OwnedFd>,
+    terminal: Option<Terminal>,
+}
+
+pub struct Ending {
+    /// Whether the last thing on standard error was not a line's end.
+    pub is_mid_line: bool,
+    pub captured: [Capture; 2],
+}
+
+fn is_same_file(a: BorrowedFd<'_>, b: BorrowedFd<'_>) -> bool {
+    let identity = |fd| {
+        rustix::fs::fstat(fd)
+            .ok()
+            .map(|stat| (stat.st_dev, stat.st_ino))
+    };
+    identity(a).is_some() && identity(a) == identity(b)
+}
+
+impl Relay {
+    pub fn new(carried_input: Option<String>) -> Self {
+        let passes = carried_input.is_none();
+        let wire = |is_terminal: bool| {
+            if passes && is_terminal {
+                Wire::Terminal
+            } else {
+                Wire::Pipe
+            }
+        };
+        let shown = stdout().is_terminal();
+        // Raw mode takes the whole terminal, which a pager further down the pipe would not survive.
+        let typed = shown && stdin().is_terminal() && terminal::is_foreground(stdin());
+        let shared =
+            passes && (is_same_file(stdout(), stderr()) || shown && stderr().is_terminal());
+        Self {
+            wiring: Wiring {
+                input: wire(typed),
+                output: wire(shown),
+                error: (!shared).then(|| wire(stderr().is_terminal())),
+            },
+            carried_input,
+            shared: Arc::default(),
+            flowing: None,
+            terminal: None,
+        }
+    }
+
+    pub fn wiring(&self) -> Wiring {
+        self.wiring
+    }
+
+    pub fn is_interactive(&self) -> bool {
+        self.wiring.input == Wire::Terminal
+    }
+
+    pub fn connect(
+        &mut self,
+        streams: Streams,
+        meter: &Arc<Meter>,
+        state: &StateFolder,
+    ) -> io::Result<()> {
+        let (shared, is_merged) = (self.shared.clone(), self.wiring.error.is_none());
+        let mut outputs = Vec::new();
+        if let Some(main) = streams.terminal {
+            let is_output = self.wiring.output == Wire::Terminal;
+            let screen = if is_output { stdout() } else { stderr() };
+            let main = Arc::new(File::from(main));
+            self.terminal = Some(Terminal::attach(
+                main.clone(),
+                screen,
+                self.is_interactive(),
+            )?);
+            let sink = Sink::Terminal {
+                screen,
+                turn: terminal::turn(state, screen)?,
+                main: self.is_interactive().then(|| main.clone()),
+            };
+            outputs.push((main.try_clone()?, sink, is_merged || !is_output));
+            if self.is_interactive() {
+                pump::input(main.try_clone()?, &shared)?;
+            }
+        }
+        let carried = self.carried_input.take();
+        for (index, (source, to)) in [(streams.output, stdout()), (streams.error, stderr())]
+            .into_iter()
+            .enumerate()
+        {
+            let sink = if carried.is_some() {
+                Sink::Capture(index)
+            } else {
+                Sink::Plain(to)
+            };
+            let reaches_error = carried.is_none() && (is_merged || index == 1);
+            outputs.extend(source.map(|source| (File::from(source), sink, reaches_error)));
+        }
+        match (streams.input.map(File::from), carried) {
+            // The workload need not read it.
+            (Some(mut pipe), Some(text)) => {
+                pump::spawn(move || drop(pipe.write_all(text.as_bytes())))?
+            }
+            (Some(pipe), None) => pump::input(pipe, &shared)?,
+            (None, _) => {}
+        }
+        let (flowing, alive) = pipe_with(PipeFlags::CLOEXEC)?;
+        self.flowing = Some(flowing);
+        let alive = Arc::new(alive);
+        for (source, sink, reaches_error) in outputs {
+            let (meter, shared, alive) = (meter.clone(), shared.clone(), alive.clone());
+            pump::spawn(move || {
+                pump::output(source, &sink, reaches_error, &meter, &shared);
+                drop(alive);
+            })?;
+        }
+        Ok(())
+    }
+
+    /// After the terminal was resized, or this process was stopped and continued.
+    pub fn follow_terminal(&self) {
+        self.terminal.iter().for_each(Terminal::follow);
+    }
+
+    /// Readable once all output has been moved.
+    pub fn flowing(&self) -> Option<BorrowedFd<'_>> {
+        self.flowing.as_ref().map(AsFd::as_fd)
+    }
+
+    /// What made the relay lose data, if anything did.
+    pub fn failure(&self) -> Option<io::Error> {
+        locked(&self.shared.failure).take()
+    }
+
+    pub fn finish(self) -> Ending {
+        if let Some(terminal) = self.terminal {
+            terminal.detach(&locked(&self.shared.filter).undo());
+        }
+        Ending {
+            is_mid_line: self.shared.is_mid_line.load(Ordering::SeqCst),
+            captured: std::mem::take(&mut locked(&self.shared.captured)),
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! From a permit to a frozen change set.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use sandweir_model::{Digest, Event, Limit, Outcome, Usage, exit};
+use sandweir_policy::Policy;
+use sandweir_sandbox::{
+    Backend, Grant, Machine, Program, Remains, Sandbox, Spec,
+    workspace::{self, Earlier, Freezing, Patterns},
+};
+use sandweir_store::{Frozen, Lease, Permit, Store};
+
+use super::Attempt;
+use crate::{
+    Error, Front, Meter, Result, binding::Subject, command::command, ending::Ending, hints::Hints,
+    recovery::killer, supervision::Supervision,
+};
+
+/// How much later than the supervisor the guest enforces the deadline.
+const BACKSTOP: Duration = Duration::from_secs(1);
+/// How long the last output of a workload that was stopped may take to be read.
+const LAST_OUTPUT: Duration = Duration::from_millis(300);
+/// Keeps the arithmetic of deadlines in range.
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+pub(super) struct Execution<'a> {
+    pub store: &'a Store,
+    pub lease: &'a Lease,
+    pub machine: &'a Machine,
+    pub policy: &'a Policy,
+    pub subject: &'a Subject<'a>,
+    pub keep: &'a Patterns,
+    /// What the approval was for, if one was spent.
+    pub approved: Option<Digest>,
+}
+
+impl Attempt {
+    pub(super) fn execute(
+        &mut self,
+        execution: &Execution<'_>,
+        backend: &dyn Backend,
+        permit: Permit,
+        earlier: Option<Earlier>,
+        front: &mut dyn Front,
+    ) -> Result<()> {
+        let Execution {
+            store,
+            lease,
+            subject,
+            ..
+        } = execution;
+        let (layout, terms) = (subject.layout, &subject.decision.terms);
+        let command = command(&self.report.action);
+        let spec = Spec {
+            layout,
+            limits: terms.limits,
+            scratch: subject.scratch,
+            programs: (terms.programs.as_ref())
+                .map(|list| list.iter().map(|it| it.as_str().into()).collect()),
+            script: command.script,
+            state: store.folder(),
+        };
+        let prepared = self.prepare(execution, backend, permit, &spec, earlier);
+        // A kill before this point may have found no process to end, or made the start fail.
+        if let Some(by) = killer(lease)? {
+            self.conclude(
+                Outcome::Killed,
+                exit::KILLED,
+                Some(format!("killed by {}", by.subject)),
+            );
+            return Ok(());
+        }
+        let mut sandbox = prepared?;
+        if let Some(approved) = execution.approved
+            && subject
+                .petition(&self.report, execution.policy.approvals(), false)?
+                .digest
+                != approved
+        {
+            let reason =
+                "the workspace or an input changed after it was approved; run again to ask anew";
+            self.conclude(Outcome::Denied, exit::DENIED, Some(reason.into()));
+            return Ok(());
+        }
+
+        let timeout = terms.limits.timeout.0.min(LONGEST);
+        let meter =
+            Arc::new(Meter::new(terms.limits.output).map_err(Error::doing("count output"))?);
+        let started = Instant::now();
+        sandbox.launch(Program {
+            argv: command.argv,
+            env: layout
+                .env
+                .iter()
+                .map(|(key, value)| (key.into(), value.0.clone()))
+                .collect(),
+            folder: subject.folder.into(),
+            wiring: front.wiring(),
+            backstop_ms: (timeout + BACKSTOP).as_millis() as u64,
+        })?;
+        let supervision = Supervision {
+            store,
+            lease,
+            context: &self.context,
+            meter: &meter,
+            deadline: started + timeout,
+        };
+        let (deadline, mut recorded) = (supervision.deadline, Vec::new());
+        // Even if supervising failed, the workload is stopped and its changes are kept.
+        let ending = supervision.watch(&mut *sandbox, front, &mut recorded);
+        let wall_ms = started.elapsed().as_millis() as u64;
+        let remains = sandbox.stop()?;
+        self.sandbox = Some(sandbox);
+        self.report.usage = Usage {
+            wall_ms,
+            ..remains.usage
+        };
+        self.report.limits_hit = remains.limits_hit.clone();
+        let frozen = self.freeze(execution, &remains);
+
+        let soon = Instant::now() + LAST_OUTPUT;
+        let is_urgent = ending.as_ref().map_or(true, Ending::is_urgent);
+        let delivery = front.drain(if is_urgent { soon } else { deadline.max(soon) });
+        self.report.usage.output_bytes = meter.admitted();
+        let delivery = delivery.map_err(Error::doing("pass the workload's streams on"));
+        let ending = ending?.in_hindsight(&remains.limits_hit, delivery?, meter.is_exceeded());
+        self.account(execution, &ending, &remains, &recorded);
+        frozen
+    }
+
+    /// Makes the sandbox, records of what, and puts in the files that it starts with.
+    fn prepare(
+        &mut self,
+        execution: &Execution<'_>,
+        backend: &dyn Backend,
+        permit: Permit,
+        spec: &Spec<'_>,
+        mut earlier: Option<Earlier>,
+    ) -> Result<Box<dyn Sandbox>> {
+        let (mut sandbox, manifest) = backend.start(permit, spec, execution.lease)?;
+        let (report, layout) = (&mut self.report, spec.layout);
+        report.layers = backend.layers();
+        report.scratch = Some(manifest.scratch);
+        report.mounts = layout.grants.iter().map(Grant::mount).collect();
+        report.hidden = layout
+            .grants
+            .iter()
+            .flat_map(Grant::hidden)
+            .map(Into::into)
+            .collect();
+        let started = Event::SandboxStarted {
+            backend: report.backend,
+            image: report.image.clone(),
+            user: report.user,
+            layers: report.layers,
+            limits: spec.limits,
+            scratch: manifest.scratch,
+            mounts: report.mounts.clone(),
+            image_paths: manifest.image_paths,
+            from: report.from,
+        };
+        // The guest mounts meanwhile.
+        execution
+            .store
+            .update(report, &self.origin, &self.context, &[started])?;
+        match sandbox.ready() {
+            Ok(notes) => report.notes.extend(notes),
+            Err(error) => {
+                report.layers = Default::default();
+                return Err(error.into());
+            }
+        }
+        let files = &execution.subject.submission.files;
+        if earlier.is_some() || !files.is_empty() {
+            sandbox.restore(&mut |channel| {
+                workspace::feed(channel, layout, earlier.as_mut(), files)
+            })?;
+        }
+        Ok(sandbox)
+    }
+
+    fn freeze(&mut self, execution: &Execution<'_>, remains: &Remains) -> Result<()> {
+        self.unwritten.extend(remains.last_events.iter().cloned());
+        let freezing = Freezing {
+            layout: execution.subject.layout,
+            keep: execution.keep,
+            resumable: self.report.resumable,
+            base_ns: self.origin.base_ns,
+            spare: execution.subject.decision.terms.limits.disk,
+            policy: self.origin.policy.as_deref(),
+        };
+        let pack = execution.store.folder().write_pack(self.report.id);
+        let set = workspace::freeze(remains, &freezing, pack)?;
+        let (entries, digest) = (set.frozen.len() as u64, Frozen::digest(&set.frozen));
+        self.unwritten
+            .push(Event::ChangesFrozen { entries, digest });
+        self.report.changes_digest = Some(digest);
+        self.report.dropped = set.dropped.into_iter().map(Into::into).collect();
+        self.report.notes.extend(set.notes);
+        self.frozen = set.frozen;
+        Ok(())
+    }
+
+    fn account(
+        &mut self,
+        execution: &Execution<'_>,
+        ending: &Ending,
+        remains: &Remains,
+        recorded: &[Limit],
+    ) {
+        let (subject, hit) = (execution.subject, &mut self.report.limits_hit);
+        if let Ending::Limit(limit) = ending
+            && !hit.contains(limit)
+        {
+            hit.push(*limit);
+        }
+        let unrecorded = hit.iter().filter(|limit| !recorded.contains(limit));
+        self.unwritten.splice(
+            ..0,
+            unrecorded.map(|limit| Event::LimitHit { limit: *limit }),
+        );
+        let hints = Hints {
+            machine: execution.machine,
+            layout: subject.layout,
+            folder: &subject.submission.folder,
+            programs_are_listed: subject.decision.terms.programs.is_some(),
+        };
+        let (outcome, code, reason) = ending.describe(&subject.decision.terms.limits, &hints);
+        if outcome == Outcome::Exited {
+            self.report
+                .notes
+                .extend(hints.notes(self.report.id, &remains.traces, code));
+        }
+        self.conclude(outcome, code, reason);
+    }
+}

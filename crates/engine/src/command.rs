@@ -1,0 +1,62 @@
+//! Turns an operation into a command line.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use sandweir_model::{Language, Operation};
+
+/// The kernel takes no argument of 128 KiB or more, and none with a zero byte.
+const LONGEST_INLINE_BYTES: usize = 100_000;
+const SCRIPT: &str = "/run/sandweir/script";
+
+pub(crate) struct Command {
+    pub argv: Vec<OsString>,
+    /// A file that the command reads its text from.
+    pub script: Option<(PathBuf, Vec<u8>)>,
+}
+
+pub(crate) fn command(operation: &Operation) -> Command {
+    // Running the file itself would make imports start at its folder, not at the workspace.
+    let (program, flag, text, loader) = match operation {
+        Operation::Exec { argv } => {
+            let argv = argv.iter().map(|word| word.0.clone()).collect();
+            return Command { argv, script: None };
+        }
+        Operation::Shell { command } => {
+            let shell = if Path::new("/bin/bash").exists() {
+                "/bin/bash"
+            } else {
+                "/bin/sh"
+            };
+            (shell, "-c", command, format!(". {SCRIPT}"))
+        }
+        Operation::Code {
+            language: Language::Python,
+            source,
+        } => {
+            let loader =
+                format!("exec(compile(open('{SCRIPT}', 'rb').read(), '{SCRIPT}', 'exec'))");
+            ("python3", "-c", source, loader)
+        }
+        Operation::Code {
+            language: Language::Javascript,
+            source,
+        } => (
+            "node",
+            "-e",
+            source,
+            format!("eval(require('fs').readFileSync('{SCRIPT}', 'utf8'))"),
+        ),
+    };
+    // Text that starts with a dash or a plus would be read as an option.
+    let inline =
+        text.len() <= LONGEST_INLINE_BYTES && !text.contains('\0') && !text.starts_with(['-', '+']);
+    Command {
+        argv: [program, flag, if inline { text } else { &loader }]
+            .map(OsString::from)
+            .into(),
+        script: (!inline).then(|| (SCRIPT.into(), text.clone().into())),
+    }
+}

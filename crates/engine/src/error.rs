@@ -1,0 +1,26 @@
+//! Why Sandweir could not do its job. Every message is safe to show on a terminal.
+
+use std::io;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] sandweir_store::Error),
+    #[error(transparent)]
+    Sandbox(#[from] sandweir_sandbox::Error),
+    #[error(transparent)]
+    Policy(#[from] sandweir_policy::LoadError),
+    #[error("cannot {0}: {1}")]
+    Io(&'static str, io::Error),
+    #[error("{0}")]
+    Request(String),
+}
+
+impl Error {
+    /// For `map_err`.
+    pub fn doing<E: Into<io::Error>>(what: &'static str) -> impl FnOnce(E) -> Self {
+        move |error| Self::Io(what, error.into())
+    }
+}

@@ -1,0 +1,66 @@
+//! Counts an action's output against its cap, across the threads that move it.
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use rustix::event::{EventfdFlags, eventfd};
+use sandweir_model::Size;
+
+#[derive(Debug)]
+pub struct Meter {
+    cap: u64,
+    offered: AtomicU64,
+    alarm: OwnedFd,
+}
+
+impl Meter {
+    pub(crate) fn new(cap: Option<Size>) -> io::Result<Self> {
+        Ok(Self {
+            cap: cap.map_or(u64::MAX, |cap| cap.0),
+            offered: AtomicU64::new(0),
+            alarm: eventfd(0, EventfdFlags::CLOEXEC)?,
+        })
+    }
+
+    /// The part of `bytes` that is within the cap.
+    pub fn admit<'a>(&self, bytes: &'a [u8]) -> io::Result<&'a [u8]> {
+        let before = self.offered.fetch_add(bytes.len() as u64, Ordering::SeqCst);
+        let room = usize::try_from(self.cap.saturating_sub(before)).unwrap_or(usize::MAX);
+        if room < bytes.len() {
+            rustix::io::write(&self.alarm, &1u64.to_ne_bytes())?;
+        }
+        Ok(bytes.get(..room).unwrap_or(bytes))
+    }
+
+    pub(crate) fn is_exceeded(&self) -> bool {
+        self.offered.load(Ordering::SeqCst) > self.cap
+    }
+
+    pub(crate) fn admitted(&self) -> u64 {
+        self.offered.load(Ordering::SeqCst).min(self.cap)
+    }
+}
+
+/// Readable once the cap is exceeded.
+impl AsFd for Meter {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.alarm.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn output_of_exactly_the_cap_does_not_exceed_it() {
+        let meter = Meter::new(Some(Size(4))).unwrap();
+        assert_eq!(meter.admit(b"abcd").unwrap(), b"abcd");
+        assert!(!meter.is_exceeded());
+        assert_eq!(meter.admit(b"e").unwrap(), b"");
+        assert!(meter.is_exceeded() && meter.admitted() == 4);
+    }
+}

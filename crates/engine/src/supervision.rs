@@ -1,0 +1,83 @@
+//! Watches one action until something ends it, and records what it does meanwhile.
+
+use std::{
+    os::fd::AsFd,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use sandweir_model::{Event, Limit};
+use sandweir_sandbox::{Happening, Sandbox};
+use sandweir_store::{Context, Lease, Store};
+
+use crate::{Error, Front, Meter, Result, ending::Ending, recovery::killer};
+
+/// How long a workload gets to act on a signal that was passed on to it.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Supervision<'a> {
+    pub store: &'a Store,
+    pub lease: &'a Lease,
+    pub context: &'a Context,
+    pub meter: &'a Arc<Meter>,
+    pub deadline: Instant,
+}
+
+impl Supervision<'_> {
+    /// `recorded` collects the limits whose events have been written.
+    pub(crate) fn watch(
+        &self,
+        sandbox: &mut dyn Sandbox,
+        front: &mut dyn Front,
+        recorded: &mut Vec<Limit>,
+    ) -> Result<Ending> {
+        let mut interrupted = None;
+        loop {
+            let until = interrupted.map_or(self.deadline, |(_, grace): (_, Instant)| {
+                grace.min(self.deadline)
+            });
+            let mut wakers = front.wakers();
+            wakers.extend([self.lease.as_fd(), self.meter.as_fd()]);
+            match sandbox.next(&wakers, until)? {
+                Happening::Nothing => {}
+                Happening::Started(streams) => {
+                    front
+                        .connect(streams, self.meter.clone())
+                        .map_err(Error::doing("connect the standard streams"))?;
+                }
+                Happening::Observed(event) => self.store.record(self.context, &[event])?,
+                Happening::Hit(limit) => {
+                    self.store
+                        .record(self.context, &[Event::LimitHit { limit }])?;
+                    recorded.push(limit);
+                }
+                Happening::Exhausted(limit) => return Ok(Ending::Limit(limit)),
+                Happening::Overdue => return Ok(Ending::Limit(Limit::Timeout)),
+                Happening::NotStarted(why) => return Ok(Ending::NotStarted(why)),
+                Happening::Ended(status) => {
+                    let after = interrupted.map(|(signal, _)| signal);
+                    return Ok(Ending::Status { status, after });
+                }
+                Happening::Lost => {
+                    return Ok(killer(self.lease)?.map_or(Ending::Lost, Ending::Killed));
+                }
+            }
+            if self.lease.was_woken()
+                && let Some(by) = killer(self.lease)?
+            {
+                return Ok(Ending::Killed(by));
+            }
+            if let Some(signal) = front.interruption().map_err(Error::doing("read signals"))? {
+                sandbox.signal(signal)?;
+                interrupted.get_or_insert((signal, Instant::now() + GRACE));
+            }
+            let now = Instant::now();
+            match interrupted {
+                _ if self.meter.is_exceeded() => return Ok(Ending::Limit(Limit::Output)),
+                _ if now >= self.deadline => return Ok(Ending::Limit(Limit::Timeout)),
+                Some((signal, grace)) if now >= grace => return Ok(Ending::Interrupted(signal)),
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,25 @@
+"""Each example runs as written."""
+
+from pathlib import Path
+
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+
+
+def output_of(caller, name):
+    script = caller.write(caller.folder / name, (EXAMPLES / name).read_text(), 0o755)
+    done = caller.on_host([script])
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def test_a_change_is_tried_without_touching_the_host(caller):
+    lines = output_of(caller, "try-a-change.sh")
+    assert ".env" not in lines
+    assert lines.index('print("helo")') < lines.index("hello")
+    assert ["changes", "modified", "review", "greet.py"] in [line.split() for line in lines]
+
+
+def test_a_proposal_runs_once_after_it_is_approved(caller):
+    lines = output_of(caller, "ask-first.sh")
+    assert "tidied" in lines
+    assert lines[-1] == "approval_needed"

@@ -17,7 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             "build",
             "--package",
             "sandweir-guest",
-            "--bin",
+            "--example",
             "sandweir-guest",
         ])
         .args(["--profile", "guest", "--target", &target, "--target-dir"])
@@ -31,7 +31,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     if !status.success() {
         return Err("cannot build the guest; it needs the static C library (libc.a)".into());
     }
-    let guest = folder.join(target).join("guest/sandweir-guest");
+    let guest = folder.join(target).join("guest/examples/sandweir-guest");
     println!("cargo::rustc-env=SANDWEIR_GUEST={}", guest.display());
     Ok(())
 }

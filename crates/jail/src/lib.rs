@@ -27,4 +27,4 @@ pub use mount_table::MountTable;
 pub use mounts::{Built, tmpfs_has_user_attributes};
 pub use plan::*;
 pub use process::{Forked, close_all_but, execute, exit_now, fork};
-pub use spawn::{spawn, spawn_failure};
+pub use spawn::{sealed, spawn, spawn_failure};

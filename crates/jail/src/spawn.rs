@@ -29,30 +29,53 @@ const NAME: &CStr = c"sandweir-guest";
 const MAP_FAILED: i32 = 64;
 const EXEC_FAILED: i32 = 128;
 
-/// Starts `image` with `channel` as its standard input, and with nothing else of the caller's.
+/// Starts `program` with `channel` as its standard input, and with nothing else of the caller's.
 ///
 /// The host's root needs no user namespace to mount. The guest enters one afterwards.
 pub fn spawn(
-    image: &[u8],
+    program: BorrowedFd<'_>,
     channel: BorrowedFd<'_>,
     as_host_root: bool,
     cgroup: Option<BorrowedFd<'_>>,
 ) -> Result<Pid, Failure> {
-    let program = sealed(image).during(Step::Guest)?;
     let map = (!as_host_root).then(|| SelfMap::to(0, 0));
     let user = if as_host_root { 0 } else { libc::CLONE_NEWUSER };
     let flags = libc::CLONE_NEWNS | libc::CLONE_NEWPID | user;
-    // SAFETY: the child makes only system calls, on data that was prepared above.
-    match unsafe { fork_with(flags, cgroup) }.during(Step::Namespaces)? {
+    let mut child = || {
+        let (base, error) = match map.as_ref().map_or(Ok(()), SelfMap::write) {
+            Err(errno) => (MAP_FAILED, errno.into()),
+            Ok(()) => (EXEC_FAILED, become_guest(program, channel)),
+        };
+        base + error.raw_os_error().unwrap_or(libc::EIO).min(63)
+    };
+    let Some(cgroup) = cgroup else {
+        // SAFETY: the child makes only system calls, on data that was prepared above.
+        return unsafe { borrow_memory(flags, &mut child) }.during(Step::Namespaces);
+    };
+    // SAFETY: as above.
+    match unsafe { fork_with(flags, Some(cgroup)) }.during(Step::Namespaces)? {
         Forked::Parent(pid) => Ok(pid),
-        Forked::Child => {
-            let (base, error) = match map.as_ref().map_or(Ok(()), SelfMap::write) {
-                Err(errno) => (MAP_FAILED, errno.into()),
-                Ok(()) => (EXEC_FAILED, become_guest(&program, channel)),
-            };
-            exit_now(base + error.raw_os_error().unwrap_or(libc::EIO).min(63))
-        }
+        Forked::Child => exit_now(child()),
     }
+}
+
+/// Runs `child` in a new process that uses this one's memory until it execs, which spares copying
+/// the page tables. The C library has no such call for a v2 cgroup.
+///
+/// # Safety
+///
+/// `child` must keep to async-signal-safe calls, and write to nothing but its own stack.
+unsafe fn borrow_memory(flags: i32, mut child: &mut dyn FnMut() -> i32) -> io::Result<Pid> {
+    extern "C" fn enter(child: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: this is the pointer made below, and its thread waits until the child is done.
+        unsafe { (*child.cast::<&mut dyn FnMut() -> i32>())() }
+    }
+    let mut stack = Vec::<u128>::with_capacity(4096);
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let flags = flags | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: the stack is aligned and unused, and CLONE_VFORK keeps it and `child` alive.
+    let pid = checked(unsafe { libc::clone(enter, top.cast(), flags, (&raw mut child).cast()) })?;
+    Pid::from_raw(pid as i32).ok_or_else(|| Errno::SRCH.into())
 }
 
 /// Why a child of [`spawn`] that ended never became the guest, if that is so.
@@ -69,7 +92,8 @@ pub fn spawn_failure(status: WaitStatus) -> Option<Failure> {
     })
 }
 
-fn sealed(image: &[u8]) -> io::Result<OwnedFd> {
+/// Copies a program to a file in memory that nobody can change.
+pub fn sealed(image: &[u8]) -> io::Result<OwnedFd> {
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
     let memory = match memfd_create(NAME, flags | MemfdFlags::EXEC) {
         // Before Linux 6.3 the flag is unknown, and every such file is executable.
@@ -83,7 +107,7 @@ fn sealed(image: &[u8]) -> io::Result<OwnedFd> {
     Ok(file.into())
 }
 
-fn become_guest(program: &OwnedFd, channel: BorrowedFd<'_>) -> io::Error {
+fn become_guest(program: BorrowedFd<'_>, channel: BorrowedFd<'_>) -> io::Error {
     let argv = [NAME.as_ptr(), ptr::null()];
     let env: [*const libc::c_char; 1] = [ptr::null()];
     let steps = || {

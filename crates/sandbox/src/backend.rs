@@ -73,7 +73,7 @@ pub trait Sandbox {
 pub enum Happening {
     /// One of the wakers is readable, or the time has come.
     Nothing,
-    /// The program has its streams. It does not run before the next call.
+    /// The program has its streams. If one is a terminal, it does not run before the next call.
     Started(Streams),
     NotStarted(NotStarted),
     Observed(Event),

@@ -39,6 +39,7 @@ pub fn run(
     unreadable: Option<Error>,
     front: &mut dyn Front,
 ) -> Result<Finished> {
+    process::warm_up();
     let action_id = ActionId::generate().map_err(Error::doing("make an ID"))?;
     let mut attempt = Attempt::new(&submission, action_id).map_err(Error::doing("make an ID"))?;
     let opened = recovery::open(settings).and_then(|(store, warnings)| {

@@ -44,7 +44,7 @@ impl Gauge {
             cgroup,
             limits,
             on_disk: scratch == Scratch::Disk,
-            due: Instant::now() + WHILE_WRITING,
+            due: Instant::now() + 2 * WHILE_WRITING,
             hit: Vec::new(),
             usage: Usage::default(),
             strained: [(Limit::Pids, None), (Limit::Disk, None)],

@@ -2,6 +2,7 @@
 
 use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -23,6 +24,8 @@ pub(super) struct Guest {
     /// Until it is reaped.
     pid: Option<Pid>,
     channel: Channel,
+    /// It has said that it is alone, and exits.
+    is_leaving: bool,
 }
 
 impl Guest {
@@ -30,6 +33,7 @@ impl Guest {
         let guest = Self {
             pid: Some(pid),
             channel,
+            is_leaving: false,
         };
         let stream = guest.channel.stream();
         (stream
@@ -79,7 +83,10 @@ impl Guest {
         if self.send(&Request::Stop, &[]).is_ok() {
             while let Some(left) = deadline.checked_duration_since(Instant::now()) {
                 match self.wait_for_reply(Some(left)) {
-                    Ok(Some((Reply::Emptied, _))) => return Ok(()),
+                    Ok(Some((Reply::Emptied, _))) => {
+                        self.is_leaving = true;
+                        return Ok(());
+                    }
                     Ok(Some(_)) => {}
                     Ok(None) | Err(_) => break,
                 }
@@ -117,6 +124,14 @@ impl AsFd for Guest {
 
 impl Drop for Guest {
     fn drop(&mut self) {
+        // Taking its namespaces down takes the kernel milliseconds, which nobody need wait for.
+        if let Some(pid) = self.pid.filter(|_| self.is_leaving)
+            && kill_process(pid, Signal::KILL).is_ok()
+            && (thread::Builder::new().spawn(move || waitpid(Some(pid), WaitOptions::empty())))
+                .is_ok()
+        {
+            return;
+        }
         // Should this fail, closing the channel ends the guest, and its cgroup cannot be removed
         // unnoticed while it lives.
         let _killed = self.kill();

@@ -8,11 +8,15 @@ mod memory;
 mod plan;
 mod running;
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::{
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::LazyLock,
+    thread,
+};
 
 use sandweir_guest::{Channel, Request};
 use sandweir_jail::{
-    self as jail, LANDLOCK_NEEDED,
+    self as jail, During, Failure, LANDLOCK_NEEDED, Step,
     cgroup::{Budget, Cgroup, Doors, Parent},
 };
 use sandweir_model::{Cap, Layer, LayerState, Layers, Scratch, ScratchUse};
@@ -22,7 +26,18 @@ pub use self::leftovers::{clear, kill_guest};
 use self::{guest::Guest, running::Running};
 use crate::{Backend, Error, Layout, Machine, Manifest, Result, Sandbox, Spec, error::Doing};
 
-const GUEST: &[u8] = include_bytes!(env!("SANDWEIR_GUEST"));
+static GUEST: LazyLock<std::result::Result<OwnedFd, Failure>> =
+    LazyLock::new(|| jail::sealed(include_bytes!(env!("SANDWEIR_GUEST"))).during(Step::Guest));
+
+fn guest_program() -> Result<BorrowedFd<'static>> {
+    Ok(GUEST.as_ref().map_err(Failure::clone)?.as_fd())
+}
+
+/// Makes the guest's program ready on another core while a proposal is decided. It starts nothing.
+pub fn warm_up() {
+    // Without the thread, the first start does the same work.
+    let _thread = thread::Builder::new().spawn(|| LazyLock::force(&GUEST));
+}
 
 #[derive(Debug)]
 pub struct Process<'a> {
@@ -113,7 +128,7 @@ impl Backend for Process<'_> {
         let own_cgroup = own_cgroup.doing("make the sandbox's cgroup")?.flatten();
         let (channel, far_end) = Channel::pair().doing("make a socket pair")?;
         let pid = jail::spawn(
-            GUEST,
+            guest_program()?,
             far_end.as_fd(),
             self.machine.is_host_root,
             own_cgroup,

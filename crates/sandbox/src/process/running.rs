@@ -10,7 +10,7 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    io::Errno,
+    io::{Errno, retry_on_intr},
     process::Signal,
 };
 use sandweir_guest::{
@@ -131,12 +131,18 @@ impl Running {
                         [Some(wiring.input), Some(wiring.output), wiring.error].map(&mut pipe);
                     self.starting = Some((channel, wiring));
                     let terminal = handles.next();
-                    return Ok(Happening::Started(Streams {
+                    let streams = Streams {
                         input,
                         output,
                         error,
                         terminal,
-                    }));
+                    };
+                    // A terminal must be set up before the program runs. Pipes can wait.
+                    if streams.terminal.is_none() && self.has_call()? {
+                        let first_exec = self.hear_call()?;
+                        self.queue.push_back(first_exec);
+                    }
+                    return Ok(Happening::Started(streams));
                 }
             }
         }
@@ -155,6 +161,20 @@ impl Running {
             None => Ok(Happening::Lost),
             Some(_) => Err(OUT_OF_TURN),
         }
+    }
+
+    /// Waits a moment for a call that is known to be on its way.
+    fn has_call(&self) -> Result<bool> {
+        let mut watched: Vec<_> = self
+            .listener
+            .iter()
+            .map(|it| PollFd::new(it, PollFlags::IN))
+            .collect();
+        let moment = Timespec::try_from(Duration::from_millis(2)).ok();
+        retry_on_intr(|| poll(&mut watched, moment.as_ref())).doing("wait for the sandbox")?;
+        Ok(watched
+            .iter()
+            .any(|listener| listener.revents().contains(PollFlags::IN)))
     }
 
     fn hear_call(&mut self) -> Result<Happening> {

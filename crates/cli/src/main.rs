@@ -24,6 +24,16 @@ use crate::{
 };
 
 fn main() -> ExitCode {
+    // A panic's message can quote untrusted text. The shell parser's are caught, and mean only
+    // that the text does not parse.
+    std::panic::set_hook(Box::new(|panic| {
+        if !panic
+            .location()
+            .is_some_and(|at| at.file().contains("brush-parser"))
+        {
+            say(&format!("internal error: {panic}"));
+        }
+    }));
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) => return arguments::refuse(&error),

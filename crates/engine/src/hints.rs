@@ -1,8 +1,9 @@
 //! Explains a failure by what the host has and the sandbox lacks, and names the flag that gives it.
 
 use std::{
+    ffi::OsStr,
     fs,
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -29,6 +30,8 @@ pub(crate) struct Hints<'a> {
     /// The caller's current folder.
     pub folder: &'a Path,
     pub programs_are_listed: bool,
+    /// The end of the workload's output.
+    pub last_words: &'a str,
 }
 
 impl Hints<'_> {
@@ -45,9 +48,18 @@ impl Hints<'_> {
                 Path::new(name),
                 format!("{} needs {}, which", shown(program), shown(name)),
             ),
-            None => (program, shown(program).to_string()),
+            None => (program, shown_command(&[program])),
         };
-        let hint = self.on_host(missing).map(|hint| format!("; {hint}"));
+        let typed = missing.as_os_str().as_bytes();
+        let syntax = match (typed.contains(&b' '), typed.contains(&b'=')) {
+            (true, _) => Some("for a shell command line, use: sh -c '...'".into()),
+            (_, true) => Some("to set a variable, use: -e NAME=VALUE".into()),
+            _ => None,
+        };
+        let hint = self
+            .on_host(missing)
+            .or(syntax)
+            .map(|hint| format!("; {hint}"));
         format!(
             "{text} is not found in the sandbox{}",
             hint.unwrap_or_default()
@@ -63,12 +75,10 @@ impl Hints<'_> {
     /// What may be worth knowing about a workload that ran.
     pub(crate) fn notes(&self, id: SandboxId, traces: &Traces, code: u8) -> Vec<String> {
         let mut notes = workspace::advice(self.machine, self.layout, traces, code != 0);
-        if let Some(name) = traces
-            .missing
-            .as_deref()
-            .and_then(Path::file_name)
-            .filter(|_| code == exit::NOT_FOUND)
-        {
+        let missing = self
+            .named_by_shell()
+            .or(traces.missing.as_deref().and_then(Path::file_name));
+        if let Some(name) = missing.filter(|_| code == exit::NOT_FOUND) {
             notes.extend(
                 self.on_host(name.as_ref())
                     .map(|hint| format!("{} was not found; {hint}", shown(name))),
@@ -89,6 +99,20 @@ impl Hints<'_> {
         notes
     }
 
+    /// A shell looks along `PATH` without trying to exec, so only its complaint names the program.
+    fn named_by_shell(&self) -> Option<&OsStr> {
+        self.last_words.lines().rev().find_map(|line| {
+            let complaint = [": command not found", ": not found"]
+                .iter()
+                .find_map(|end| line.strip_suffix(end))?;
+            complaint
+                .rsplit(' ')
+                .next()
+                .filter(|name| !name.contains('/'))
+                .map(OsStr::new)
+        })
+    }
+
     fn on_host(&self, program: &Path) -> Option<String> {
         let is_name = !program.as_os_str().as_bytes().contains(&b'/');
         let start = if self.layout.workspace_grant().is_some() {
@@ -102,6 +126,13 @@ impl Hints<'_> {
             start.join(program)
         };
         let real = fs::canonicalize(&found).ok()?;
+        // An agent reads this too, and must not learn by it which other files the host has.
+        let is_program = real
+            .metadata()
+            .is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
+        if !is_program && !real.starts_with(self.folder) {
+            return None;
+        }
         let is_given = self
             .layout
             .grants

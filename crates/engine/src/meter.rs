@@ -3,17 +3,23 @@
 use std::{
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use rustix::event::{EventfdFlags, eventfd};
 use sandweir_model::Size;
+
+const TAIL_BYTES: usize = 512;
 
 #[derive(Debug)]
 pub struct Meter {
     cap: u64,
     offered: AtomicU64,
     alarm: OwnedFd,
+    tail: Mutex<Vec<u8>>,
 }
 
 impl Meter {
@@ -22,17 +28,27 @@ impl Meter {
             cap: cap.map_or(u64::MAX, |cap| cap.0),
             offered: AtomicU64::new(0),
             alarm: eventfd(0, EventfdFlags::CLOEXEC)?,
+            tail: Mutex::default(),
         })
     }
 
     /// The part of `bytes` that is within the cap.
     pub fn admit<'a>(&self, bytes: &'a [u8]) -> io::Result<&'a [u8]> {
+        let mut tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        tail.extend(bytes.iter().skip(bytes.len().saturating_sub(TAIL_BYTES)));
+        let excess = tail.len().saturating_sub(TAIL_BYTES);
+        tail.drain(..excess);
         let before = self.offered.fetch_add(bytes.len() as u64, Ordering::SeqCst);
         let room = usize::try_from(self.cap.saturating_sub(before)).unwrap_or(usize::MAX);
         if room < bytes.len() {
             rustix::io::write(&self.alarm, &1u64.to_ne_bytes())?;
         }
         Ok(bytes.get(..room).unwrap_or(bytes))
+    }
+
+    /// The end of the output, to explain a failure by.
+    pub(crate) fn last_words(&self) -> String {
+        String::from_utf8_lossy(&self.tail.lock().unwrap_or_else(PoisonError::into_inner)).into()
     }
 
     pub(crate) fn is_exceeded(&self) -> bool {

@@ -88,7 +88,7 @@ fn connect(wiring: Wiring) -> Result<Vec<OwnedFd>, Errno> {
     if wiring.input == Wire::Terminal {
         ioctl_tiocsctty(stdio::stdin())?;
     }
-    far_ends.extend(terminal.map(|(main, _)| main));
+    far_ends.extend(terminal.into_iter().flat_map(<[OwnedFd; 2]>::from));
     Ok(far_ends)
 }
 

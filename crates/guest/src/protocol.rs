@@ -88,7 +88,8 @@ pub enum Wire {
 /// From a job's process to the supervisor.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Progress {
-    /// Carries the seccomp listener, the far end of each pipe in order, and then any terminal's.
+    /// Carries the seccomp listener, the far end of each pipe in order, and then both ends of any
+    /// terminal.
     Confined,
     /// The program is there, and the interpreter on its first line is not.
     NoInterpreter(OsString),

@@ -46,6 +46,18 @@ impl MountTable {
         Self(lines.filter_map(mounted).collect())
     }
 
+    /// Where file systems that show the kernel's own state are mounted.
+    pub fn kernel_points(&self) -> impl Iterator<Item = &Path> {
+        const KINDS: &[&str] = &[
+            "proc", "sysfs", "devtmpfs", "devpts", "cgroup", "cgroup2", "debugfs", "tracefs",
+        ];
+        let kernels = self
+            .0
+            .iter()
+            .filter(|mounted| KINDS.contains(&mounted.kind.as_str()));
+        kernels.map(|mounted| mounted.point.as_path())
+    }
+
     /// A mount point strictly below `folder`.
     pub fn point_below(&self, folder: &Path) -> Option<&Path> {
         let mut points = self.0.iter().map(|mounted| mounted.point.as_path());

@@ -70,6 +70,7 @@ const PUBLIC: &[&str] = &[
     "R",
     "texmf",
     "groff",
+    "manpath.config",
     "php",
     "lua",
 ];

@@ -133,8 +133,13 @@ impl Layout {
         }
         let secrets = [machine.credential_files(), tools.secrets].concat();
         for grant in &mut grants {
-            for secret in &secrets {
-                grant.mask(secret, Mask::Hidden);
+            // A chroot in the workspace can have the host's /proc mounted in it.
+            for path in secrets
+                .iter()
+                .map(PathBuf::as_path)
+                .chain(machine.mounts.kernel_points())
+            {
+                grant.mask(path, Mask::Hidden);
             }
             for (path, content) in &tools.replaced {
                 grant.mask(path, Mask::File(content.clone()));

@@ -5,10 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sandweir_model::{Digest, Event, Limit, Outcome, Usage, exit};
+use sandweir_model::{Digest, Event, Limit, Outcome, Scratch, Usage, exit};
 use sandweir_policy::Policy;
 use sandweir_sandbox::{
-    Backend, Grant, Machine, Program, Remains, Sandbox, Spec,
+    Backend, Grant, Machine, Program, Remains, Sandbox, Spec, Status,
     workspace::{self, Earlier, Freezing, Patterns},
 };
 use sandweir_store::{Frozen, Lease, Permit, Store};
@@ -127,7 +127,7 @@ impl Attempt {
         self.report.usage.output_bytes = meter.admitted();
         let delivery = delivery.map_err(Error::doing("pass the workload's streams on"));
         let ending = ending?.in_hindsight(&remains.limits_hit, delivery?, meter.is_exceeded());
-        self.account(execution, &ending, &remains, &recorded);
+        self.account(execution, &ending, &remains, &recorded, &meter.last_words());
         frozen
     }
 
@@ -210,12 +210,31 @@ impl Attempt {
         ending: &Ending,
         remains: &Remains,
         recorded: &[Limit],
+        last_words: &str,
     ) {
         let (subject, hit) = (execution.subject, &mut self.report.limits_hit);
         if let Ending::Limit(limit) = ending
             && !hit.contains(limit)
         {
             hit.push(*limit);
+        }
+        // A program that meets a full disk often deletes its half-written file before any sample.
+        let has_failed = !matches!(
+            ending,
+            Ending::Status {
+                status: Status::Exited(0),
+                ..
+            }
+        );
+        let says_full = last_words
+            .to_lowercase()
+            .contains("no space left on device");
+        if has_failed
+            && says_full
+            && subject.scratch == Scratch::Memory
+            && !hit.contains(&Limit::Disk)
+        {
+            hit.push(Limit::Disk);
         }
         let unrecorded = hit.iter().filter(|limit| !recorded.contains(limit));
         self.unwritten.splice(
@@ -227,6 +246,7 @@ impl Attempt {
             layout: subject.layout,
             folder: &subject.submission.folder,
             programs_are_listed: subject.decision.terms.programs.is_some(),
+            last_words,
         };
         let (outcome, code, reason) = ending.describe(&subject.decision.terms.limits, &hints);
         if outcome == Outcome::Exited {

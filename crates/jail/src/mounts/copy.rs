@@ -1,6 +1,7 @@
 //! Copies a host file or folder into scratch, where the kernel cannot put an overlay on it.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsStr,
     fs::{self, File, Metadata},
     io,
@@ -19,11 +20,21 @@ use rustix::{
     io::Errno,
 };
 
-/// Sockets, pipes and devices are left out. Every copy belongs to `owner`, or to the caller.
+/// Sockets, pipes, devices and the copies named in `left_out` are not made.
+/// Every copy belongs to `owner`, or to the caller.
 ///
 /// The host can change meanwhile, so each entry is opened once, through no link, and then read
 /// only by way of that handle's name in `proc`.
-pub(super) fn tree(proc: &Path, from: &OwnedFd, to: &Path, owner: Option<u32>) -> io::Result<()> {
+pub(super) fn tree(
+    proc: &Path,
+    from: &OwnedFd,
+    to: &Path,
+    owner: Option<u32>,
+    left_out: &BTreeSet<PathBuf>,
+) -> io::Result<()> {
+    if left_out.contains(to) {
+        return Ok(());
+    }
     let pinned: PathBuf = proc.join(format!("self/fd/{}", from.as_raw_fd()));
     let original = File::from(from.try_clone()?).metadata()?;
     let unreadable = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
@@ -48,7 +59,7 @@ pub(super) fn tree(proc: &Path, from: &OwnedFd, to: &Path, owner: Option<u32>) -
             let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
             match rustix::fs::openat(from, &name, flags, Mode::empty()) {
                 Err(Errno::NOENT | Errno::ACCESS) => {}
-                child => tree(proc, &child?, &to.join(name), owner)?,
+                child => tree(proc, &child?, &to.join(name), owner, left_out)?,
             }
         }
     } else {

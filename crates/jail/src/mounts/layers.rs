@@ -45,7 +45,7 @@ impl Layers {
         let handle = open(source)?;
         let tree = match self.mapped(source, &handle)? {
             Some(tree) => tree,
-            None => self.unmapped(source, &handle)?,
+            None => self.unmapped(source, &handle, &[])?,
         };
         let sealed = MountAttrFlags::MOUNT_ATTR_RDONLY
             | MountAttrFlags::MOUNT_ATTR_NOSUID
@@ -64,7 +64,7 @@ impl Layers {
                 result => return result,
             }
         }
-        let tree = self.unmapped(source, &handle)?;
+        let tree = self.unmapped(source, &handle, &overlay.masks)?;
         self.stack(overlay, &tree)
     }
 
@@ -96,7 +96,12 @@ impl Layers {
     }
 
     /// The source itself or a copy of it, as a detached mount.
-    fn unmapped(&mut self, source: &Source, handle: &OwnedFd) -> Result<OwnedFd, Failure> {
+    fn unmapped(
+        &mut self,
+        source: &Source,
+        handle: &OwnedFd,
+        masks: &[(OsString, Mask)],
+    ) -> Result<OwnedFd, Failure> {
         match source.reach {
             Reach::Direct | Reach::MappedOrDirect(_) => {
                 return detached(handle, "".as_ref()).during_at(Step::Mount, &source.path);
@@ -105,7 +110,9 @@ impl Layers {
             Reach::Copied => {}
         }
         let copy = Path::new(SCRATCH).join(self.fresh("copy"));
-        (copy::tree(&self.proc, handle, &copy, self.host_id))
+        let hidden = masks.iter().filter(|(_, mask)| *mask == Mask::Hidden);
+        let left_out = hidden.map(|(path, _)| copy.join(path)).collect();
+        (copy::tree(&self.proc, handle, &copy, self.host_id, &left_out))
             .and_then(|()| detached(CWD, &copy))
             .during_at(Step::Copy, &source.path)
     }

@@ -4,19 +4,16 @@
 //! workload that stays at its process or disk limit is stopped.
 
 use std::{
-    collections::HashSet,
     io,
+    os::fd::OwnedFd,
     time::{Duration, Instant},
 };
 
-use rustix::fs::FileType;
 use sandweir_jail::cgroup::Cgroup;
 use sandweir_model::{Limit, Limits, Scratch, Usage};
 
-use crate::{
-    Happening,
-    folder::{DEEPEST, Folder, type_of},
-};
+use super::disk_use::{deleted_bytes, scratch_bytes};
+use crate::{Happening, folder::Folder};
 
 /// Scratch on disk leaves this much free, so that the sandbox's end can still be recorded.
 pub(super) const DISK_RESERVE_BYTES: u64 = 64 << 20;
@@ -34,7 +31,7 @@ pub(super) struct Gauge {
     pub usage: Usage,
     /// Since when the workload has been at each of two limits.
     strained: [(Limit, Option<Instant>); 2],
-    first_free_bytes: Option<u64>,
+    first_free_bytes: u64,
     last_free_bytes: u64,
 }
 
@@ -44,16 +41,28 @@ impl Gauge {
             cgroup,
             limits,
             on_disk: scratch == Scratch::Disk,
-            due: Instant::now() + 2 * WHILE_WRITING,
+            due: Instant::now(),
             hit: Vec::new(),
             usage: Usage::default(),
             strained: [(Limit::Pids, None), (Limit::Disk, None)],
-            first_free_bytes: None,
+            first_free_bytes: 0,
             last_free_bytes: 0,
         }
     }
 
-    pub(super) fn read(&mut self, scratch: &Folder) -> io::Result<Vec<Happening>> {
+    /// Takes the first reading, before the workload has written anything.
+    pub(super) fn open(&mut self, scratch: &Folder) -> io::Result<()> {
+        let space = rustix::fs::fstatvfs(scratch)?;
+        self.first_free_bytes = space.f_bavail * space.f_frsize;
+        self.due = Instant::now() + WHILE_WRITING;
+        Ok(())
+    }
+
+    /// Takes the sandbox's root folder and its scratch.
+    pub(super) fn read(
+        &mut self,
+        (root, scratch): &(OwnedFd, Folder),
+    ) -> io::Result<Vec<Happening>> {
         let now = Instant::now();
         let (mut hit, mut crowded) = (Vec::new(), false);
         if let Some(cgroup) = &self.cgroup {
@@ -70,11 +79,12 @@ impl Gauge {
         let free = space.f_bavail * space.f_frsize;
         let (used, full) = if self.on_disk {
             // What cannot be counted is judged by how the whole disk has filled.
-            let lost = self
-                .first_free_bytes
-                .get_or_insert(free)
-                .saturating_sub(free);
-            let used = scratch_bytes(scratch).unwrap_or_else(|partial| partial.max(lost));
+            let lost = self.first_free_bytes.saturating_sub(free);
+            let used = match scratch_bytes(scratch) {
+                Ok(named) if lost > named => named + deleted_bytes(root),
+                Ok(named) => named,
+                Err(partial) => partial.max(lost),
+            };
             (
                 used,
                 used >= self.limits.disk.0 || free < DISK_RESERVE_BYTES,
@@ -110,52 +120,9 @@ impl Gauge {
     }
 
     /// The last reading, once the workload is gone.
-    pub(super) fn close(&mut self, scratch: &Folder) -> io::Result<()> {
-        self.read(scratch)?;
+    pub(super) fn close(&mut self, handles: &(OwnedFd, Folder)) -> io::Result<()> {
+        self.read(handles)?;
         self.usage.cpu_ms = self.cgroup.as_ref().map_or(Ok(0), Cgroup::cpu_ms)?;
         Ok(())
     }
-}
-
-/// The room that scratch takes or, as the error, that of the part which could be read.
-fn scratch_bytes(scratch: &Folder) -> Result<u64, u64> {
-    let (mut bytes, mut linked) = (0, HashSet::new());
-    let mut whole = true;
-    for name in scratch.names().map_err(|_| 0u64)? {
-        // An overlay's work folder is its own, and unreadable.
-        if !name.as_encoded_bytes().starts_with(b"work") {
-            whole &= add_up(scratch, &name, 0, &mut bytes, &mut linked).is_ok();
-        }
-    }
-    if whole { Ok(bytes) } else { Err(bytes) }
-}
-
-fn add_up(
-    parent: &Folder,
-    name: &std::ffi::OsStr,
-    depth: usize,
-    bytes: &mut u64,
-    linked: &mut HashSet<u64>,
-) -> io::Result<()> {
-    let Some(stat) = parent.stat(name)? else {
-        return Ok(());
-    };
-    let is_folder = type_of(&stat) == FileType::Directory;
-    if is_folder || stat.st_nlink == 1 || linked.insert(stat.st_ino) {
-        // An empty file costs the host an inode.
-        *bytes += (stat.st_blocks as u64 * 512).max(1024);
-    }
-    if !is_folder {
-        return Ok(());
-    }
-    let folder = match parent.child(name) {
-        _ if depth > DEEPEST => return Err(io::ErrorKind::InvalidData.into()),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        folder => folder?,
-    };
-    let names = folder.names()?;
-    let results = names
-        .iter()
-        .map(|name| add_up(&folder, name, depth + 1, bytes, linked));
-    results.collect::<Vec<_>>().into_iter().collect()
 }

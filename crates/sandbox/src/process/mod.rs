@@ -1,6 +1,7 @@
 //! The process backend: namespaces, seccomp, Landlock and cgroups on the host's own kernel.
 
 mod calls;
+mod disk_use;
 mod gauge;
 mod guest;
 mod leftovers;

@@ -49,6 +49,8 @@ pub(super) struct Running {
     /// The action's own channel, until its program runs.
     starting: Option<(Channel, Wiring)>,
     listener: Option<Listener>,
+    /// Keeps the terminal alive for a workload that has closed it, and opens `/dev/tty` later.
+    terminal_side: Option<OwnedFd>,
     /// Renames that wait for a job, and the folders that are still to be copied up.
     renames: BTreeMap<JobId, (Call, Vec<PathBuf>)>,
     queue: VecDeque<Happening>,
@@ -82,6 +84,7 @@ impl Running {
             action: None,
             starting: None,
             listener: None,
+            terminal_side: None,
             renames: BTreeMap::new(),
             queue: VecDeque::new(),
         }
@@ -131,6 +134,7 @@ impl Running {
                         [Some(wiring.input), Some(wiring.output), wiring.error].map(&mut pipe);
                     self.starting = Some((channel, wiring));
                     let terminal = handles.next();
+                    self.terminal_side = handles.next();
                     let streams = Streams {
                         input,
                         output,
@@ -214,7 +218,11 @@ impl Sandbox for Running {
             None => return Err(self.guest.why_gone()),
         };
         let [root, scratch]: [OwnedFd; 2] = handles.try_into().map_err(|_| OUT_OF_TURN)?;
-        self.handles = Some((root, scratch.into()));
+        let scratch = scratch.into();
+        self.gauge
+            .open(&scratch)
+            .doing("read the sandbox's usage")?;
+        self.handles = Some((root, scratch));
         let why = "its file system cannot be mounted under the workload's user ID";
         let note = |path| format!("{} is copied into the sandbox, because {why}", shown(path));
         Ok(self
@@ -277,9 +285,9 @@ impl Sandbox for Running {
     fn next(&mut self, wakers: &[BorrowedFd<'_>], until: Instant) -> Result<Happening> {
         loop {
             let now = Instant::now();
-            if let Some((_, scratch)) = self.handles.as_ref().filter(|_| now >= self.gauge.due) {
+            if let Some(handles) = self.handles.as_ref().filter(|_| now >= self.gauge.due) {
                 self.queue
-                    .extend(self.gauge.read(scratch).doing("read the sandbox's usage")?);
+                    .extend(self.gauge.read(handles).doing("read the sandbox's usage")?);
             }
             if let Some(happening) = self.queue.pop_front() {
                 return Ok(happening);
@@ -337,13 +345,14 @@ impl Sandbox for Running {
 
     fn stop(&mut self) -> Result<Remains> {
         self.guest.empty()?;
-        let (_, scratch) = self.handles.take().ok_or(OUT_OF_TURN)?;
+        self.terminal_side = None;
+        let handles = self.handles.take().ok_or(OUT_OF_TURN)?;
         self.gauge
-            .close(&scratch)
+            .close(&handles)
             .doing("read the sandbox's usage")?;
         let (omitted, traces) = self.calls.close();
         Ok(Remains {
-            scratch,
+            scratch: handles.1,
             marks: if self.is_host_root {
                 "trusted.overlay."
             } else {

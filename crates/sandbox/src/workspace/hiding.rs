@@ -68,6 +68,7 @@ impl Hiding {
             rules: Ignored::above(&grant.source),
             path: grant.source.clone(),
             found: Vec::new(),
+            skipped: grant.hidden().collect(),
         };
         let top = Folder::open(&grant.source).doing_at("read", &grant.source)?;
         search
@@ -87,6 +88,8 @@ struct Search<'a> {
     /// Of the folder in hand.
     path: PathBuf,
     found: Vec<PathBuf>,
+    /// Hidden already.
+    skipped: Vec<PathBuf>,
 }
 
 impl Search<'_> {
@@ -117,7 +120,9 @@ impl Search<'_> {
         for name in children {
             self.path.push(&name);
             let defaults = defaults && !self.rules.covers(&self.path, true);
-            if (defaults || !self.patterns.is_empty()) && !self.path.ends_with(".git/objects") {
+            let is_skipped =
+                self.path.ends_with(".git/objects") || self.skipped.contains(&self.path);
+            if (defaults || !self.patterns.is_empty()) && !is_skipped {
                 match folder.child(&name) {
                     // A file in it could still be opened by name.
                     Err(error) if is_forbidden(&error) => self.found.push(self.path.clone()),

@@ -18,7 +18,7 @@ use super::{
 use crate::MountTable;
 
 /// Where the processes of a delegated cgroup go, to make room for sandboxes beside them.
-const LEAF: &str = "sandweir-callers";
+pub const LEAF: &str = "sandweir-callers";
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) fn subtree(mounts: &MountTable, own: PathBuf) -> Result<PathBuf, Unavailable> {
@@ -88,23 +88,15 @@ fn divide(folder: PathBuf) -> Result<PathBuf, Unavailable> {
 }
 
 /// Asks systemd to move this process into a delegated scope of its own.
-///
-/// `busctl` comes with systemd, and spares every start the cost of linking a D-Bus client.
 fn enter_scope(mounts: &MountTable) -> Result<PathBuf, String> {
     if !Path::new("/run/systemd/system").exists() {
         return Err("systemd is not running".into());
     }
     let pid = process::id().to_string();
-    let since_boot = rustix::time::clock_gettime(rustix::time::ClockId::Boottime).tv_sec;
-    let unit = format!("sandweir-{pid}-{since_boot}.scope");
-    let bus = if rustix::process::geteuid().is_root() {
-        "--system"
-    } else {
-        "--user"
-    };
-    let asked = Command::new("/usr/bin/busctl")
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    let unit = format!("sandweir-{pid}-{}{:09}.scope", now.tv_sec, now.tv_nsec);
+    let asked = busctl()
         .args([
-            bus,
             "--timeout=5",
             "call",
             "org.freedesktop.systemd1",
@@ -143,4 +135,19 @@ fn enter_scope(mounts: &MountTable) -> Result<PathBuf, String> {
         }
     }
     Err("systemd did not move this process into its scope".into())
+}
+
+/// `busctl` comes with systemd, and spares every start the cost of linking a D-Bus client.
+fn busctl() -> Command {
+    let mut busctl = Command::new("/usr/bin/busctl");
+    let user = rustix::process::geteuid();
+    busctl.arg(if user.is_root() { "--system" } else { "--user" });
+    // cron, sudo and programs that clear the environment lose the way to the user's bus, and su
+    // keeps the way to another's.
+    let runtime = PathBuf::from(format!("/run/user/{}", user.as_raw()));
+    if runtime.join("bus").exists() {
+        busctl.env("XDG_RUNTIME_DIR", runtime);
+        busctl.env_remove("DBUS_SESSION_BUS_ADDRESS");
+    }
+    busctl
 }

@@ -18,7 +18,10 @@ use std::{
 
 use rustix::io::Errno;
 
-pub use self::parent::{Parent, Unavailable};
+pub use self::{
+    delegate::LEAF,
+    parent::{CONTROLLERS, Parent, Unavailable},
+};
 
 const PERIOD_US: u64 = 100_000;
 /// The kernel's own bound on `pids.max`.
@@ -112,7 +115,7 @@ impl Cgroup {
     pub fn make_for_guest(&mut self) -> io::Result<Option<BorrowedFd<'_>>> {
         if let Some(tree) = &self.tree {
             make(tree)?;
-            write(tree, "cgroup.subtree_control", parent::CONTROLLERS)?;
+            write(tree, "cgroup.subtree_control", CONTROLLERS)?;
             make(&tree.join("guest"))?;
             self.guest = Some(File::open(tree.join("guest"))?);
         }

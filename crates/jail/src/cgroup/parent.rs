@@ -10,7 +10,8 @@ use rustix::fs::{Access, AtFlags, CWD, accessat};
 use super::{Folders, delegate};
 use crate::MountTable;
 
-pub(super) const CONTROLLERS: &str = "+cpu +memory +pids";
+/// What to write to a v2 cgroup's `cgroup.subtree_control`.
+pub const CONTROLLERS: &str = "+cpu +memory +pids";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Parent {

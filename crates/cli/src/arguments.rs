@@ -8,7 +8,7 @@ use clap::{
 };
 use sandweir_model::{exit, shown};
 
-use crate::{approvals, evidence, kill, output::say, policy, reports, run};
+use crate::{approvals, doctor, evidence, kill, output::say, policy, reports, run};
 
 const AFTER_HELP: &str = "\
 ID is a sandbox's ID, a unique prefix of it, or \"last\": the newest that was started from this folder.
@@ -69,6 +69,8 @@ pub enum Command {
     /// Write, check or try out a policy
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Try each layer on this host, and say how to fix what is missing
+    Doctor(doctor::Flags),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }

@@ -4,6 +4,7 @@
 
 mod approvals;
 mod arguments;
+mod doctor;
 mod evidence;
 mod kill;
 mod output;
@@ -61,6 +62,7 @@ fn dispatch(Arguments { global, command }: Arguments) -> Result<u8> {
     match command {
         Command::Run(flags) => return run::run(&settings, out, *flags),
         Command::Policy(command) => return policy::run(&settings, out, command),
+        Command::Doctor(flags) => return doctor::run(&settings, out, &flags),
         Command::List(filter) => reports::list(&settings, out, filter),
         Command::Show { id } => reports::show(&settings, out, &id),
         Command::Log(query) => evidence::log(&settings, out, &query),

@@ -182,3 +182,9 @@ def test_changes_that_do_not_fit_on_the_disk_are_an_error_and_leave_nothing_behi
     assert done.returncode == 125 and "No space" in done.stderr, done.stderr
     assert json.loads(caller("show", "last", "--json", before=before).stdout)["outcome"] == "error"
     assert caller.shell("echo small > small", before=before).returncode == 0
+
+
+def test_an_input_that_cannot_be_mounted_is_not_blamed_on_the_host(user):
+    done = user("run", "--input", "/proc/version", "--", "cat", "/inputs/version")
+    assert done.stdout.startswith("Linux") or done.returncode in [123, 125]
+    assert "No such file" not in done.stderr and "doctor" not in done.stderr

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -245,7 +246,7 @@ def test_deep_nesting_is_kept(caller):
 
 @pytest.mark.parametrize("scratch", ["memory", "disk"])
 def test_nesting_past_the_bound_is_blocked_and_spoils_nothing_else(caller, scratch):
-    script = """touch plain; perl -e 'for (1..3000) { mkdir "d"; chdir "d" or die $! }'"""
+    script = """touch plain; perl -e 'for (1..2100) { mkdir "d"; chdir "d" or die $! }'"""
     changes = changed(caller, script, "--scratch", scratch)
     assert changes.pop("plain")["verdict"] == "review"
     assert [findings(change) for change in changes.values()] == [["not_kept"]]
@@ -385,3 +386,14 @@ def test_keep_collects_ignored_files(user, glob, kept):
     dropped = user.report()["dropped"]
     assert "cache" in dropped
     assert not [path for path in dropped if path in kept]
+
+
+def test_exactly_what_git_ignores_is_dropped(user):
+    rules = ["*.{c,h}", r"\#a", r"\!b", "d/**/e", "[fg]?", "i/*", "!i/j", "k", "!k/l", r"m\ "]
+    names = ["x.c", "x.{c,h}", "#a", "!b", "d/e", "d/x/y/e", "x/d/e", "f1", "f12", "i/j", "i/x"]
+    names += ["k/l", "m ", "m"]
+    user.write(".gitignore", "\n".join(rules))
+    script = "mkdir -p d/x/y x/d i k; touch " + shlex.join(names)
+    kept = set(kinds(user, script))
+    by_git = user.host_shell(f"{script}; git init -q; git ls-files -zo --exclude-standard")
+    assert kept == set(by_git.split("\0")) - {"", ".gitignore"}

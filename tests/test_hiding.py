@@ -166,3 +166,11 @@ def test_a_folder_that_cannot_be_searched_for_secrets_gives_none_away(caller):
     caller.write("plain", "control")
     caller.host_shell("chmod 100 closed")
     assert caller.shell("cat plain closed/.env").stdout == "control"
+
+
+def test_a_host_file_that_is_hidden_now_does_not_come_back_through_from(user):
+    user.write("key.pem", "canary")
+    user.write("plain", "control")
+    assert user.shell("chmod 600 key.pem plain").returncode == 0
+    done = user.shell("cat plain key.pem", "--from", "last", "--hide", "*.pem")
+    assert done.stdout == "control"

@@ -201,3 +201,16 @@ def test_a_host_folder_deleted_between_two_runs_does_not_stop_the_second(caller)
     succeeds(caller, "rm folder/deep/old; printf 1 > folder/deep/new")
     caller.host_shell("rm -r folder")
     assert succeeds(caller, "cat folder/deep/new", "--from", "last") == "1"
+
+
+def test_hard_links_that_fitted_the_disk_limit_still_fit_when_resumed(user):
+    succeeds(user, "head -c 3M /dev/urandom > a; ln a b; ln a c; ln a d", "--disk", "8MiB")
+    succeeds(user, "cmp a d", "--from", "last", "--disk", "8MiB")
+
+
+def test_read_only_files_and_folders_are_resumed(caller):
+    caller.write("locked/old", "1", 0o444)
+    caller.host_shell("chmod 555 locked")
+    succeeds(caller, "cd locked; chmod u+w . old; printf 2 > old; touch new; chmod a-w . *")
+    script = "cd locked; cat old; stat -c ' %a' . old new"
+    assert succeeds(caller, script, "--from", "last").split() == ["2", "555", "444", "444"]

@@ -185,6 +185,14 @@ fn action(fields: &mut Fields, review: &ActionReview) {
     fields.each("from", review.from.map(|id| format!("the changes of {id}")));
     fields.each("inputs", mounts(MountMode::ReadOnly));
     fields.each("toolchains", mounts(MountMode::Throwaway));
+    fields.each("hidden", review.hidden.iter().map(shown));
+    fields.each("keep", review.keep.iter().map(shown));
+    fields.each(
+        "resumable",
+        review
+            .resumable
+            .then_some("home and ignored files are kept too"),
+    );
     fields.one("folder", shown(&review.cwd));
     fields.one("network", "none");
     let image = shown(&review.image.name);
@@ -198,6 +206,7 @@ fn action(fields: &mut Fields, review: &ActionReview) {
     fields.each("without", &review.missing_layers);
     fields.one("limits", reports::limits(&review.limits));
     fields.one("policy", shown(&review.policy.name));
+    fields.each("profile", review.profile.iter().map(shown));
     match &review.action {
         Operation::Exec { argv } => fields.one("command", shown_command(argv)),
         Operation::Shell { command } => fields.each("shell", quoted(&command.as_str().into())),

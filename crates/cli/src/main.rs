@@ -24,6 +24,9 @@ use crate::{
     output::{Output, say},
 };
 
+/// As if `SIGPIPE` had ended the process.
+const BROKEN_PIPE: u8 = 141;
+
 fn main() -> ExitCode {
     // A panic's message can quote untrusted text. The shell parser's are caught, and mean only
     // that the text does not parse.
@@ -35,22 +38,10 @@ fn main() -> ExitCode {
             say(&format!("internal error: {panic}"));
         }
     }));
-    let arguments = match Arguments::try_parse() {
+    let Arguments { global, command } = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) => return arguments::refuse(&error),
     };
-    ExitCode::from(match dispatch(arguments) {
-        Ok(code) => code,
-        // Whoever was reading, such as `head`, has seen enough.
-        Err(Error::Io(output::PRINTING, error)) if error.kind() == io::ErrorKind::BrokenPipe => 0,
-        Err(error) => {
-            say(&error.to_string());
-            exit::FAILED
-        }
-    })
-}
-
-fn dispatch(Arguments { global, command }: Arguments) -> Result<u8> {
     let settings = Settings {
         state_dir: global.state_dir,
         policy: global.policy,
@@ -59,19 +50,33 @@ fn dispatch(Arguments { global, command }: Arguments) -> Result<u8> {
         json: global.json,
         quiet: global.quiet,
     };
-    match command {
-        Command::Run(flags) => return run::run(&settings, out, *flags),
-        Command::Policy(command) => return policy::run(&settings, out, command),
-        Command::Doctor(flags) => return doctor::run(&settings, out, &flags),
-        Command::List(filter) => reports::list(&settings, out, filter),
-        Command::Show { id } => reports::show(&settings, out, &id),
-        Command::Log(query) => evidence::log(&settings, out, &query),
-        Command::Approvals { approval, all } => {
-            approvals::show(&settings, out, approval.as_deref(), all)
+    ExitCode::from(match dispatch(&settings, out, command) {
+        Ok(code) => code,
+        // Whoever was reading, such as `head`, has seen enough. A denial must not become a 0.
+        Err(Error::Io(output::PRINTING, error)) if error.kind() == io::ErrorKind::BrokenPipe => {
+            BROKEN_PIPE
         }
-        Command::Approve(decision) => approvals::decide(&settings, out, decision, true),
-        Command::Reject(decision) => approvals::decide(&settings, out, decision, false),
-        Command::Kill(targets) => kill::kill(&settings, out, &targets),
+        Err(error) => {
+            say(&error.explained(&settings));
+            exit::FAILED
+        }
+    })
+}
+
+fn dispatch(settings: &Settings, out: Output, command: Command) -> Result<u8> {
+    match command {
+        Command::Run(flags) => return run::run(settings, out, *flags),
+        Command::Policy(command) => return policy::run(settings, out, command),
+        Command::Doctor(flags) => return doctor::run(settings, out, &flags),
+        Command::List(filter) => reports::list(settings, out, filter),
+        Command::Show { id } => reports::show(settings, out, &id),
+        Command::Log(query) => evidence::log(settings, out, &query),
+        Command::Approvals { approval, all } => {
+            approvals::show(settings, out, approval.as_deref(), all)
+        }
+        Command::Approve(decision) => approvals::decide(settings, out, decision, true),
+        Command::Reject(decision) => approvals::decide(settings, out, decision, false),
+        Command::Kill(targets) => kill::kill(settings, out, &targets),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "sandweir", &mut script);

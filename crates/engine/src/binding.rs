@@ -1,10 +1,6 @@
 //! What an approval is bound to, and what the reviewer is shown. Both come from the same values.
 
-use std::{
-    ffi::OsString,
-    os::unix::ffi::{OsStrExt, OsStringExt},
-    path::Path,
-};
+use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::Path};
 
 use sandweir_model::{
     ActionReview, Digest, Effect, Hasher, Layer, LayerState, Mount, MountMode, Operation, OsText,
@@ -70,6 +66,13 @@ impl Subject<'_> {
                 })
                 .collect(),
             mounts: grants.iter().map(mount).collect::<Result<_>>()?,
+            hidden: grants
+                .iter()
+                .flat_map(Grant::hidden)
+                .map(Into::into)
+                .collect(),
+            keep: proposal.sandbox.keep.clone(),
+            resumable: proposal.sandbox.resumable,
             from: report.from,
             network: Vec::new(),
             credentials: Vec::new(),
@@ -80,6 +83,7 @@ impl Subject<'_> {
             missing_layers: missing.map(|(layer, _)| layer).collect(),
             limits: self.decision.terms.limits,
             policy: report.policy.clone(),
+            profile: proposal.sandbox.profile.clone(),
             intent: proposal.intent.clone(),
             rulings: asking.cloned().collect(),
         };
@@ -106,6 +110,9 @@ impl Subject<'_> {
             env,
             files,
             mounts,
+            hidden,
+            keep,
+            resumable,
             from,
             network,
             credentials,
@@ -116,10 +123,10 @@ impl Subject<'_> {
             missing_layers,
             limits,
             policy,
+            profile,
             intent: _,
             rulings: _,
         } = review;
-        let request = &self.submission.proposal.sandbox;
         let mut hasher = Hasher::default();
         let mut list = |items: &mut dyn Iterator<Item = &[u8]>| {
             let items: Vec<_> = items.collect();
@@ -157,8 +164,7 @@ impl Subject<'_> {
                 .iter()
                 .flat_map(|mount| [mount.source.as_bytes(), mount.target.as_bytes()]),
         );
-        let hidden: Vec<_> = self.layout.grants.iter().flat_map(Grant::hidden).collect();
-        list(&mut hidden.iter().map(|path| path.as_os_str().as_bytes()));
+        list(&mut hidden.iter().map(OsText::as_bytes));
         // These hold only numbers, names and valid text, so their debug form loses nothing.
         let contents: Vec<_> = mounts
             .iter()
@@ -174,14 +180,8 @@ impl Subject<'_> {
             network,
             credentials,
         );
-        let files = (
-            contents,
-            from,
-            self.earlier,
-            &request.keep,
-            request.resumable,
-        );
-        let authority = (&report.identity, policy, &request.profile);
+        let files = (contents, from, self.earlier, keep, resumable);
+        let authority = (&report.identity, policy, profile);
         hasher.field(format!("action 1 {sandbox:?} {files:?} {authority:?}"));
         hasher.finish()
     }

@@ -11,6 +11,23 @@ use sandweir_model::{Language, Operation};
 const LONGEST_INLINE_BYTES: usize = 100_000;
 const SCRIPT: &str = "/run/sandweir/script";
 
+/// Does what `node -e` does: runs the text as a script or else as a module in the current folder.
+const NODE_LOADER: &str = r#"{
+  const read = () => require('fs').readFileSync('SCRIPT', 'utf8');
+  let script;
+  try { script = new (require('vm').Script)(read()); } catch {}
+  if (script) eval(read());
+  else {
+    const url = require('url').pathToFileURL('[code].mjs').href;
+    const hooks = `import fs from 'node:fs'; const own = ${JSON.stringify(url)};
+      export const resolve = (name, ...rest) => name === own ? { url: own, shortCircuit: true } : rest[1](name);
+      export const load = (name, ...rest) => name !== own ? rest[1](name)
+        : { format: 'module', source: fs.readFileSync('SCRIPT'), shortCircuit: true };`;
+    require('module').register('data:text/javascript,' + encodeURIComponent(hooks));
+    import(url);
+  }
+}"#;
+
 pub(crate) struct Command {
     pub argv: Vec<OsString>,
     /// A file that the command reads its text from.
@@ -43,12 +60,7 @@ pub(crate) fn command(operation: &Operation) -> Command {
         Operation::Code {
             language: Language::Javascript,
             source,
-        } => (
-            "node",
-            "-e",
-            source,
-            format!("eval(require('fs').readFileSync('{SCRIPT}', 'utf8'))"),
-        ),
+        } => ("node", "-e", source, NODE_LOADER.replace("SCRIPT", SCRIPT)),
     };
     // Text that starts with a dash or a plus would be read as an option.
     let inline =

@@ -2,6 +2,10 @@
 
 use std::io;
 
+use sandweir_model::shown;
+
+use crate::Settings;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
@@ -19,6 +23,17 @@ pub enum Error {
 }
 
 impl Error {
+    /// The message and, where the database is at fault, which one: few users chose its place.
+    pub fn explained(&self, settings: &Settings) -> String {
+        use sandweir_store::Error::{Damaged, Database, TooNew};
+        match (self, settings.state_dir()) {
+            (Self::Store(Database(_) | Damaged(_) | TooNew { .. }), Ok(folder)) => {
+                format!("{self}\n  state folder: {}", shown(&folder))
+            }
+            _ => self.to_string(),
+        }
+    }
+
     /// For `map_err`.
     pub fn doing<E: Into<io::Error>>(what: &'static str) -> impl FnOnce(E) -> Self {
         move |error| Self::Io(what, error.into())

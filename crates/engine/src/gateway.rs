@@ -5,9 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sandweir_model::{Effect, Proposal, SandboxRequest, Scratch, shown};
-use sandweir_policy::{Decision, Host, Origin, Policy, ProposedFile, Request};
-use sandweir_sandbox::{Layout, Machine, resolve};
+use sandweir_model::{Digest, Effect, Proposal, SandboxId, SandboxRequest, Scratch, shown};
+use sandweir_policy::{Decision, Host, Origin, Policy, ProposedFile, Request, Terms};
+use sandweir_sandbox::{Layout, Machine, resolve, resolve_what_exists, workspace::Patterns};
+use sandweir_store::Store;
 
 use crate::{Error, Result, Settings, caller};
 
@@ -21,12 +22,21 @@ pub struct Submission {
     pub operator: Option<SandboxRequest>,
     /// The caller's current folder.
     pub folder: PathBuf,
+    /// Where the caller writes the report.
+    pub report_file: Option<PathBuf>,
 }
 
-/// A denied proposal has no layout.
+/// The sandbox that `from` names.
+pub(crate) struct Earlier {
+    pub id: SandboxId,
+    pub origin: sandweir_store::Origin,
+    pub changes: Digest,
+}
+
 pub(crate) struct Judged {
     pub decision: Decision,
-    pub layout: Option<Layout>,
+    /// With the patterns of `keep`. A denied proposal has neither.
+    pub layout: Option<(Layout, Patterns)>,
 }
 
 /// The decision that `run` would get, with nothing run or recorded.
@@ -37,6 +47,9 @@ pub fn explain(
 ) -> Result<(Policy, Decision)> {
     let policy = settings.load_policy()?;
     let state_dir = settings.state_dir()?;
+    if submission.proposal.sandbox.from.is_some() {
+        earlier(&crate::open(settings)?.0, &mut submission)?;
+    }
     let state_dir = fs::canonicalize(&state_dir).unwrap_or(state_dir);
     let judged = judge(
         &policy,
@@ -48,6 +61,42 @@ pub fn explain(
     Ok((policy, judged.decision))
 }
 
+/// Looks `from` up. Its workspace becomes a request like any other, to be decided anew.
+pub(crate) fn earlier(store: &Store, submission: &mut Submission) -> Result<Option<Earlier>> {
+    let Some(given) = submission.proposal.sandbox.from.clone() else {
+        return Ok(None);
+    };
+    let id = store.find_started(&given, &submission.folder)?;
+    let (report, origin) = store.summary(id)?;
+    let Some(changes) = report.changes_digest else {
+        return Err(Error::Request(format!(
+            "{id} has left nothing to start from (its outcome is {}); see: sandweir list",
+            report.outcome
+        )));
+    };
+    let asked = submission.proposal.sandbox.workspace.as_ref();
+    if asked.is_some_and(|asked| fs::canonicalize(asked).ok() != origin.workspace) {
+        let theirs = origin
+            .workspace
+            .map_or("none".into(), |path| shown(&path).to_string());
+        return Err(Error::Request(format!(
+            "--from needs that sandbox's own workspace, which was {theirs}"
+        )));
+    }
+    let requests = [&mut submission.proposal.sandbox]
+        .into_iter()
+        .chain(&mut submission.operator);
+    for request in requests.filter(|request| request.from.as_ref() == Some(&given)) {
+        request.from = Some(id.to_string());
+        request.workspace = origin.workspace.clone();
+    }
+    Ok(Some(Earlier {
+        id,
+        origin,
+        changes,
+    }))
+}
+
 pub(crate) fn judge(
     policy: &Policy,
     machine: &Machine,
@@ -56,7 +105,10 @@ pub(crate) fn judge(
     on_terminal: bool,
 ) -> Result<Judged> {
     let Submission {
-        proposal, operator, ..
+        proposal,
+        operator,
+        report_file,
+        ..
     } = submission;
     if proposal
         .correlation_id
@@ -67,8 +119,14 @@ pub(crate) fn judge(
             format!("a correlation ID can be at most {LONGEST_CORRELATION_ID_BYTES} bytes long");
         return Err(Error::Request(why));
     }
-    resolve(&mut proposal.sandbox)?;
-    operator.iter_mut().try_for_each(resolve)?;
+    operator.as_mut().map(resolve).transpose()?;
+    let typed = match resolve(&mut proposal.sandbox) {
+        // An agent is denied a path outside its grants alike whether or not the path exists.
+        Err(error) if operator.is_some() => {
+            resolve_what_exists(&mut proposal.sandbox).and(Err(error))
+        }
+        resolved => Ok(resolved?),
+    };
     let mut decision = policy.decide(&Request {
         identity: &caller(),
         sandbox: &proposal.sandbox,
@@ -88,25 +146,32 @@ pub(crate) fn judge(
             layout: None,
         });
     }
-    let layout = Layout::new(machine, &proposal.sandbox, &decision.terms)?;
-    let denials = layout.denials(&machine.protected(state_dir));
-    if denials.is_empty() {
+    let mut layout = Layout::new(machine, &proposal.sandbox, &decision.terms, &typed?)?;
+    let denials = layout.denials(machine, state_dir);
+    if !denials.is_empty() {
+        (decision.effect, decision.rulings) = (Effect::Deny, denials);
         return Ok(Judged {
             decision,
-            layout: Some(layout),
+            layout: None,
         });
     }
-    (decision.effect, decision.rulings) = (Effect::Deny, denials);
-    Ok(Judged {
-        decision,
-        layout: None,
-    })
+    layout.check()?;
+    check_scratch(&decision.terms)?;
+    // Each try writes the report anew, which would change what its approval is bound to.
+    if let Some(path) = report_file
+        .as_ref()
+        .filter(|_| decision.effect == Effect::Ask)
+    {
+        layout.hide(path);
+    }
+    let layout = Some((layout, Patterns::new("--keep", &proposal.sandbox.keep)?));
+    Ok(Judged { decision, layout })
 }
 
 /// Scratch in memory counts toward `memory`. One as large would be ended by the wrong limit.
-pub(crate) fn check_scratch(decision: &Decision, scratch: Scratch) -> Result<()> {
-    let limits = decision.terms.limits;
-    if scratch == Scratch::Disk || limits.disk < limits.memory {
+fn check_scratch(terms: &Terms) -> Result<()> {
+    let limits = terms.limits;
+    if terms.scratch == Some(Scratch::Disk) || limits.disk < limits.memory {
         return Ok(());
     }
     Err(Error::Request(format!(

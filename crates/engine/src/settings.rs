@@ -3,7 +3,7 @@
 use std::{env, path::PathBuf};
 
 use sandweir_model::Identity;
-use sandweir_policy::{Policy, SYSTEM_POLICY, locate};
+use sandweir_policy::{Policy, SYSTEM_POLICY, Source, locate};
 
 use crate::{Error, Result};
 
@@ -40,13 +40,19 @@ impl Settings {
         Some(base_folder("XDG_CONFIG_HOME", ".config")?.join("sandweir/policy.toml"))
     }
 
-    pub fn load_policy(&self) -> Result<Policy> {
+    pub fn policy_source(&self) -> Result<Source> {
         let usual = Self::usual_policy();
-        let source = locate(
+        Ok(locate(
             SYSTEM_POLICY.as_ref(),
             self.policy.as_deref(),
             usual.as_deref(),
-        )?;
-        Ok(Policy::load(&source, env::home_dir().as_deref())?)
+        )?)
+    }
+
+    pub fn load_policy(&self) -> Result<Policy> {
+        Ok(Policy::load(
+            &self.policy_source()?,
+            env::home_dir().as_deref(),
+        )?)
     }
 }

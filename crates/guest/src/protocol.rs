@@ -109,9 +109,9 @@ pub enum Node {
     Folder {
         mode: u32,
     },
-    /// Its bytes follow the message.
+    /// Its bytes follow the message. Without a mode, it takes that of the file which it replaces.
     File {
-        mode: u32,
+        mode: Option<u32>,
         size: u64,
         modified_ns: u64,
     },

@@ -32,7 +32,13 @@ fn make(path: &Path, node: &Node, channel: &Channel, folders: &mut Folders) -> i
         return Ok(());
     }
     folders.open(parent)?;
-    match (fs::symlink_metadata(path), node) {
+    let there = fs::symlink_metadata(path);
+    let usual_mode = there
+        .as_ref()
+        .ok()
+        .filter(|it| it.is_file())
+        .map_or(0o644, |it| it.permissions().mode());
+    match (there, node) {
         (Ok(there), Node::Folder { .. }) if there.is_dir() => {}
         (Ok(there), _) if there.is_dir() => {
             fs::remove_dir_all(path)?;
@@ -61,7 +67,7 @@ fn make(path: &Path, node: &Node, channel: &Channel, folders: &mut Folders) -> i
             }
             // Build tools decide by this time what is up to date.
             file.set_modified(UNIX_EPOCH + Duration::from_nanos(*modified_ns))?;
-            file.set_permissions(Permissions::from_mode(*mode))
+            file.set_permissions(Permissions::from_mode(mode.unwrap_or(usual_mode)))
         }
     }
 }

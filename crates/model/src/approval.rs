@@ -63,6 +63,10 @@ pub struct ActionReview {
     /// What the proposal writes into the workspace first.
     pub files: BTreeMap<OsText, OsText>,
     pub mounts: Vec<Mount>,
+    /// Host paths that are left out of the mounts.
+    pub hidden: Vec<OsText>,
+    pub keep: Vec<String>,
+    pub resumable: bool,
     pub from: Option<SandboxId>,
     pub network: Vec<Never>,
     pub credentials: Vec<Never>,
@@ -73,6 +77,7 @@ pub struct ActionReview {
     pub missing_layers: Vec<Layer>,
     pub limits: Limits,
     pub policy: PolicyRef,
+    pub profile: Option<String>,
     /// The expected effect, as the agent claims it.
     pub intent: Option<String>,
     /// The rules that ask.

@@ -46,7 +46,7 @@ named! {
         Conflict = "conflict",
         /// The content was past a bound of freezing, and is gone.
         NotKept = "not_kept",
-        /// It is the policy that the sandbox ran under.
+        /// It is the policy that the sandbox ran under, or lies on the way to it.
         Policy = "policy",
     }
 }

@@ -155,7 +155,7 @@ impl Image {
             self.add(path, ImageNode::Link(fs::read_link(path)?.into()));
         } else if kind.is_file() {
             self.add(path, ImageNode::BindFile(path.into()));
-        } else if kind.is_dir() && mounts.point_below(path).is_none() {
+        } else if kind.is_dir() && mounts.points_below(path).next().is_none() {
             self.system.push(path.into());
         } else if kind.is_dir() {
             for entry in fs::read_dir(path)? {

@@ -4,62 +4,22 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::OsString,
-    fs,
     path::{Component, Path, PathBuf},
 };
 
 use sandweir_jail::{Mask, Owner};
-use sandweir_model::{
-    Effect, Input, MountMode, OsText, Ruling, SandboxRequest, Toolchain, User, shown,
-};
-use sandweir_policy::{Protected, Terms};
+use sandweir_model::{Effect, Input, MountMode, OsText, Ruling, SandboxRequest, User, shown};
+use sandweir_policy::Terms;
 
 use crate::{
     Error, Grant, Machine, Result,
-    error::Doing,
     image::{self, SYSTEM_PATH, TOOLS},
+    secrets::Secrets,
     toolchain::Tools,
     workspace::Hiding,
 };
 
 pub(crate) const WORKSPACE: &str = "/workspace";
-
-/// Makes a request's host paths absolute and free of links, so that the policy judges what would
-/// really be mounted.
-pub fn resolve(request: &mut SandboxRequest) -> Result<()> {
-    let real = |what: &str, path: &Path| fs::canonicalize(path).doing_at(what, path);
-    if let Some(workspace) = &mut request.workspace {
-        *workspace = real("use the workspace", workspace)?;
-        if !workspace.is_dir() {
-            let why = "is not a folder; give a single file with --input";
-            return Err(Error::Request(format!(
-                "the workspace {} {why}",
-                shown(workspace)
-            )));
-        }
-    }
-    for Input { source, target } in &mut request.inputs {
-        let resolved = real("use the input", source)?;
-        let name = source
-            .file_name()
-            .or(resolved.file_name())
-            .unwrap_or_default();
-        target.get_or_insert_with(|| Path::new("/inputs").join(name));
-        *source = resolved;
-    }
-    for toolchain in &mut request.toolchains {
-        if let Toolchain::Folder(folder) = toolchain {
-            *folder = fs::canonicalize(&folder).map_err(|error| {
-                let names = sandweir_model::KnownToolchain::NAMES.join(", ");
-                Error::Request(format!(
-                    "cannot use the toolchain {}: {error}\n  give a folder, or one of: {names}",
-                    shown(folder)
-                ))
-            })?;
-        }
-    }
-    Ok(())
-}
 
 #[derive(Debug)]
 pub struct Layout {
@@ -73,12 +33,18 @@ pub struct Layout {
     /// Programs to link into a folder on `PATH`, by name.
     pub(crate) programs: BTreeMap<OsString, PathBuf>,
     pub(crate) hiding: Hiding,
-    secrets: Vec<PathBuf>,
+    secrets: Secrets,
 }
 
 impl Layout {
-    /// Looks at the tops of the paths alone. `request` has been through [`resolve`].
-    pub fn new(machine: &Machine, request: &SandboxRequest, terms: &Terms) -> Result<Self> {
+    /// Looks at the tops of the paths alone. `request` has been through [`crate::resolve`], which
+    /// gave the `typed` names.
+    pub fn new(
+        machine: &Machine,
+        request: &SandboxRequest,
+        terms: &Terms,
+        typed: &[PathBuf],
+    ) -> Result<Self> {
         let (name, home) = match request.user {
             User::Ordinary => ("sandbox", Path::new("/home/sandbox")),
             User::Root => ("root", Path::new("/root")),
@@ -117,12 +83,12 @@ impl Layout {
             .iter_mut()
             .for_each(|grant| grant.is_task_data = true);
 
-        let tools = Tools::find(machine, &terms.toolchains)?;
+        let tools = Tools::find(machine, &terms.toolchains, typed)?;
         for (source, target) in &tools.paths {
             // What lies in the workspace is there already, and its changes must not be thrown away.
             let covers =
                 |grant: &Grant| grant.source == grant.target && target.starts_with(&grant.target);
-            if source != target || !grants.iter().any(covers) {
+            if !grants.iter().any(covers) {
                 let mode = if source.is_dir() {
                     MountMode::Throwaway
                 } else {
@@ -131,20 +97,10 @@ impl Layout {
                 grants.push(Grant::new(source, target, mode)?);
             }
         }
-        let secrets = [machine.credential_files(), tools.secrets].concat();
-        for grant in &mut grants {
-            // A chroot in the workspace can have the host's /proc mounted in it.
-            for path in secrets
-                .iter()
-                .map(PathBuf::as_path)
-                .chain(machine.mounts.kernel_points())
-            {
-                grant.mask(path, Mask::Hidden);
-            }
-            for (path, content) in &tools.replaced {
-                grant.mask(path, Mask::File(content.clone()));
-            }
-        }
+        let secrets = Secrets::find(machine, &grants, tools.secrets);
+        grants
+            .iter_mut()
+            .for_each(|grant| secrets.mask(machine, grant));
 
         let linked = (!tools.programs.is_empty()).then_some(TOOLS.into());
         let search = linked
@@ -187,16 +143,29 @@ impl Layout {
     }
 
     /// The denials that hold whatever the policy grants.
-    pub fn denials(&self, protected: &Protected) -> Vec<Ruling> {
+    pub fn denials(&self, machine: &Machine, state_dir: &Path) -> Vec<Ruling> {
+        let protected = machine.protected(state_dir);
         let denial = |grant: &Grant| {
             let source = &grant.source;
-            let (rule, why, fix) = if self.secrets.contains(source) {
+            let (rule, why, fix) = if self.secrets.holds(source) {
                 ("built-in", "is a credential file", None)
             } else if grant.is_task_data && self.hiding.covers_top(source) {
                 let fix = "change the patterns; a policy turns the defaults off with [files] hide_defaults = false";
                 ("files.hide", "is hidden from sandboxes", Some(fix.into()))
             } else {
-                return protected.check(source);
+                let shown_inside = [source.as_path()]
+                    .into_iter()
+                    .chain(machine.mounts.points_below(source));
+                let mut aliases = shown_inside.flat_map(|path| machine.mounts.aliases(path));
+                return protected.check(source).or_else(|| {
+                    let ruling = aliases.find_map(|alias| protected.check(&alias))?;
+                    let detail = format!(
+                        "{}, and {} leads there by a bind mount",
+                        ruling.detail,
+                        shown(source)
+                    );
+                    Some(Ruling { detail, ..ruling })
+                });
             };
             Some(Ruling {
                 decision: Effect::Deny,
@@ -211,11 +180,21 @@ impl Layout {
         self.grants.iter().filter_map(denial).collect()
     }
 
-    /// Checks where things go, finds the files to hide, and hashes the inputs.
+    /// Checks where things go.
+    pub fn check(&self) -> Result<()> {
+        (self.grants.iter().enumerate())
+            .try_for_each(|(index, grant)| self.check_target(grant, index))
+    }
+
+    /// Leaves one host file out, whether or not it exists yet.
+    pub fn hide(&mut self, path: &Path) {
+        self.grants
+            .iter_mut()
+            .for_each(|grant| grant.mask(path, Mask::Hidden));
+    }
+
+    /// Finds the files to hide, and hashes the inputs.
     pub fn survey(&mut self) -> Result<()> {
-        for (index, grant) in self.grants.iter().enumerate() {
-            self.check_target(grant, index)?;
-        }
         for grant in self.grants.iter_mut().filter(|grant| grant.is_task_data) {
             self.hiding.apply(grant)?;
             if grant.mode == MountMode::ReadOnly {

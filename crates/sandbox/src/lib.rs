@@ -13,12 +13,15 @@ mod image;
 mod layout;
 mod machine;
 pub mod process;
+mod resolve;
+mod secrets;
 mod toolchain;
 pub mod workspace;
 
 pub use backend::*;
 pub use error::{Error, Result};
 pub use grant::Grant;
-pub use layout::{Layout, resolve};
+pub use layout::Layout;
 pub use machine::Machine;
+pub use resolve::{resolve, resolve_what_exists};
 pub use sandweir_guest::{Program, Status, Wire, Wiring};

@@ -48,7 +48,7 @@ impl Machine {
     }
 
     /// What no policy can grant.
-    pub fn protected(&self, state_dir: &Path) -> Protected {
+    pub(crate) fn protected(&self, state_dir: &Path) -> Protected {
         Protected {
             state_dir: state_dir.into(),
             homes: self.homes.clone(),

@@ -22,7 +22,7 @@ pub struct Origin {
     pub workspace: Option<PathBuf>,
     /// A host file that changed after this time has an unknown base.
     pub base_ns: i64,
-    /// No release may change this file.
+    /// The policy file, as it was named. No release may change what that name leads to.
     pub policy: Option<PathBuf>,
 }
 
@@ -127,10 +127,25 @@ impl Store {
         if given != "last" {
             return self.complete("sandboxes", ("sandbox", SandboxId::PREFIX), given);
         }
-        let query = "SELECT id FROM sandboxes WHERE folder = ? ORDER BY number DESC LIMIT 1";
+        self.last(folder, "TRUE")
+    }
+
+    /// As [`Self::find`], but `last` passes over proposals that got no sandbox. So a command that
+    /// was refused means the same when it is given again.
+    pub fn find_started(&self, given: &str, folder: &Path) -> Result<SandboxId> {
+        if given != "last" {
+            return self.find(given, folder);
+        }
+        self.last(folder, "report ->> 'scratch' IS NOT NULL")
+    }
+
+    fn last(&self, folder: &Path, condition: &str) -> Result<SandboxId> {
+        let query = format!(
+            "SELECT id FROM sandboxes WHERE folder = ? AND {condition} ORDER BY number DESC LIMIT 1"
+        );
         let last = self
             .db
-            .query_row(query, [bytes(folder)], |row| parsed(row, 0));
+            .query_row(&query, [bytes(folder)], |row| parsed(row, 0));
         last.optional()?.ok_or_else(|| Error::NoLast(folder.into()))
     }
 

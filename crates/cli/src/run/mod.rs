@@ -39,7 +39,8 @@ pub fn run(settings: &Settings, out: Output, flags: Flags) -> Result<u8> {
         return Err(Error::Request(why.into()));
     }
     let report_file = flags.report.as_deref().map(ReportFile::open).transpose()?;
-    let (submission, unreadable) = flags.request.submission()?;
+    let (mut submission, unreadable) = flags.request.submission()?;
+    submission.report_file = report_file.as_ref().and_then(ReportFile::real_path);
     let carried_input =
         is_proposal.then(|| submission.proposal.action.stdin.clone().unwrap_or_default());
     let mut console = Console::new(carried_input, flags.wait);

@@ -40,6 +40,12 @@ impl ReportFile {
         Ok(Self(path.into()))
     }
 
+    /// Absolute, and free of links.
+    pub fn real_path(&self) -> Option<PathBuf> {
+        let path = std::path::absolute(&self.0).ok()?;
+        Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+    }
+
     pub fn write(self, json: &str) -> Result<()> {
         File::create(&self.0)
             .and_then(|mut file| writeln!(file, "{json}"))

@@ -163,6 +163,7 @@ impl Request {
             files: Vec::new(),
             operator: None,
             folder: current_folder()?,
+            report_file: None,
         };
         let (theirs, files) = match self.proposal.as_deref().map(read) {
             None => return Ok((submission, None)),

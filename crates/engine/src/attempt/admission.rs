@@ -1,17 +1,13 @@
 //! From a proposal to a permit, a denial, or a request for approval.
 
-use sandweir_model::{Approval, Digest, Effect, Outcome, SandboxRequest, exit, shown};
-use sandweir_policy::{Decision, Policy};
-use sandweir_sandbox::{
-    Backend, Machine,
-    process::Process,
-    workspace::{Earlier, Patterns},
-};
-use sandweir_store::{Admission, Application, Lease, Permit, Petition, Store};
+use sandweir_model::{Approval, Effect, Outcome, exit, shown};
+use sandweir_policy::{Decision, Policy, Source};
+use sandweir_sandbox::{Backend, Machine, process::Process, workspace::Earlier};
+use sandweir_store::{Admission, Application, Lease, Petition, Store};
 
 use super::{Attempt, execution::Execution, now_ns};
 use crate::{
-    Error, Front, Result, Reviewer, Settings, Submission,
+    Error, Front, Result, Reviewer, Submission,
     binding::Subject,
     gateway::{self, Judged},
     recovery::killer,
@@ -21,57 +17,70 @@ use crate::{
 impl Attempt {
     pub(super) fn conduct(
         &mut self,
-        settings: &Settings,
         mut submission: Submission,
         store: &Store,
         lease: &Lease,
         front: &mut dyn Front,
     ) -> Result<()> {
-        let policy = settings.load_policy()?;
+        let earlier = gateway::earlier(store, &mut submission)?;
+        self.report.from = earlier.as_ref().map(|earlier| earlier.id);
+        let mut round = |attempt: &mut Self, front: &mut dyn Front, is_first| {
+            attempt.origin.base_ns = earlier.as_ref().map_or_else(now_ns, |it| it.origin.base_ns);
+            attempt.round(
+                &mut submission,
+                earlier.as_ref(),
+                (store, lease),
+                front,
+                is_first,
+            )
+        };
+        let Some(pending) = round(self, front, true)? else {
+            return Ok(());
+        };
+        if !review::wait(store, lease, front, &pending)? {
+            return self.stop_waiting(store, lease, &pending);
+        }
+        // Anything may have changed during the wait, the policy too. So all is judged again.
+        round(self, front, false).map(drop)
+    }
+
+    /// Decides, and runs the action if it may. Returns the approval that it would need.
+    fn round(
+        &mut self,
+        submission: &mut Submission,
+        earlier: Option<&gateway::Earlier>,
+        (store, lease): (&Store, &Lease),
+        front: &mut dyn Front,
+        is_first: bool,
+    ) -> Result<Option<Approval>> {
+        let policy = self.settings.load_policy()?;
         self.report.policy = policy.reference();
-        self.origin.policy = policy
-            .path()
-            .map(|path| path.canonicalize().unwrap_or(path.into()));
-        let machine = Machine::read()?;
-        let earlier = self.earlier(store, &mut submission.proposal.sandbox)?;
-        let state = store.folder();
-        let judged = gateway::judge(
+        if let (Some(_), Source::File(named)) = (policy.path(), self.settings.policy_source()?) {
+            self.origin.policy = Some(submission.folder.join(named));
+        }
+        let (machine, state) = (Machine::read()?, store.folder());
+        let Judged { decision, layout } = gateway::judge(
             &policy,
             &machine,
             state.path(),
-            &mut submission,
+            submission,
             front.is_interactive(),
         )?;
-        let Judged { decision, layout } = judged;
-        let Some(mut layout) = layout else {
-            return self.admit(store, &policy, &decision, None).map(drop);
+        let Some((mut layout, keep)) = layout else {
+            return self.admit(store, &policy, &decision, None).map(|_| None);
         };
-
-        let (request, terms) = (&submission.proposal.sandbox, &decision.terms);
-        if earlier.is_some() && request.workspace != self.origin.workspace {
-            let theirs = self
-                .origin
-                .workspace
-                .as_ref()
-                .map_or("none".into(), |path| shown(path).to_string());
-            return Err(Error::Request(format!(
-                "--from needs that sandbox's own workspace, which was {theirs}"
-            )));
-        }
-        self.origin.workspace = request.workspace.clone();
+        let (proposal, terms) = (&submission.proposal, &decision.terms);
+        self.origin.workspace = proposal.sandbox.workspace.clone();
         self.report.limits = Some(terms.limits);
-        let keep = Patterns::new("--keep", &request.keep)?;
         let backend = Process::new(&machine, &terms.allow_missing)?;
         let (scratch, note) = terms
             .scratch
             .map_or_else(|| backend.usual_scratch(&layout), |kind| (kind, None));
-        self.report.notes.extend(note);
-        gateway::check_scratch(&decision, scratch)?;
         layout.survey()?;
 
-        let cwd = submission.proposal.action.cwd.iter();
+        let cwd = proposal.action.cwd.iter();
         let subject = Subject {
-            submission: &submission,
+            submission,
             decision: &decision,
             layout: &layout,
             folder: &cwd.fold(layout.workspace.clone(), |workspace, cwd| {
@@ -79,13 +88,27 @@ impl Attempt {
             }),
             scratch,
             layers: backend.layers(),
-            earlier: earlier.as_ref().map(|(_, digest)| *digest),
+            earlier: earlier.map(|earlier| earlier.changes),
         };
-        let Some((permit, approved)) =
-            self.obtain_permit(store, lease, front, &policy, &subject)?
-        else {
-            return Ok(());
+        let petition = || {
+            let can_be_asked =
+                policy.approvals().local && matches!(front.reviewer(), Reviewer::Here { .. });
+            subject.petition(&self.report, policy.approvals(), is_first && can_be_asked)
         };
+        let petition = (decision.effect == Effect::Ask)
+            .then(petition)
+            .transpose()?;
+        if is_first {
+            front
+                .hold_interruptions(state)
+                .map_err(Error::doing("catch signals"))?;
+        }
+        let permit = match self.admit(store, &policy, &decision, petition.as_ref())? {
+            Admission::Permitted(permit) => permit,
+            Admission::Pending(approval) => return Ok(Some(approval)),
+            Admission::Denied | Admission::Rejected(_) => return Ok(None),
+        };
+        self.report.notes.extend(note);
         let execution = Execution {
             store,
             lease,
@@ -93,79 +116,17 @@ impl Attempt {
             policy: &policy,
             subject: &subject,
             keep: &keep,
-            approved,
+            approved: petition.map(|petition| petition.digest),
         };
-        self.execute(
-            &execution,
-            &backend,
-            permit,
-            earlier.map(|(earlier, _)| earlier),
-            front,
-        )
-    }
-
-    /// Looks up `--from`. Its workspace becomes a request like any other, to be decided anew.
-    fn earlier(
-        &mut self,
-        store: &Store,
-        request: &mut SandboxRequest,
-    ) -> Result<Option<(Earlier, Digest)>> {
-        let Some(given) = &request.from else {
-            return Ok(None);
+        let left = |id| {
+            store.frozen(id).map(|frozen| Earlier {
+                frozen,
+                pack: state.read_pack(id),
+            })
         };
-        let id = store.find(given, &self.origin.folder)?;
-        let (report, origin) = store.summary(id)?;
-        let Some(digest) = report.changes_digest else {
-            let outcome = report.outcome;
-            return Err(Error::Request(format!(
-                "{id} has left nothing to start from (its outcome is {outcome}); see: sandweir list"
-            )));
-        };
-        request.workspace = request.workspace.take().or(origin.workspace.clone());
-        (self.origin.workspace, self.origin.base_ns) = (origin.workspace, origin.base_ns);
-        self.report.from = Some(id);
-        let (frozen, pack) = (store.frozen(id)?, store.folder().read_pack(id));
-        Ok(Some((Earlier { frozen, pack }, digest)))
-    }
-
-    /// Returns the permit, and the digest that was approved if it took an approval.
-    fn obtain_permit(
-        &mut self,
-        store: &Store,
-        lease: &Lease,
-        front: &mut dyn Front,
-        policy: &Policy,
-        subject: &Subject<'_>,
-    ) -> Result<Option<(Permit, Option<Digest>)>> {
-        let (decision, approvals) = (subject.decision, policy.approvals());
-        let can_be_asked = approvals.local && matches!(front.reviewer(), Reviewer::Here { .. });
-        for is_first in [true, false] {
-            let petition = || subject.petition(&self.report, approvals, is_first && can_be_asked);
-            let petition = (decision.effect == Effect::Ask)
-                .then(petition)
-                .transpose()?;
-            if is_first {
-                front
-                    .hold_interruptions(store.folder())
-                    .map_err(Error::doing("catch signals"))?;
-            }
-            match self.admit(store, policy, decision, petition.as_ref())? {
-                Admission::Permitted(permit) => {
-                    return Ok(Some((permit, petition.map(|it| it.digest))));
-                }
-                Admission::Pending(approval) if is_first => {
-                    if !review::wait(store, lease, front, &approval)? {
-                        self.stop_waiting(store, lease, &approval)?;
-                        break;
-                    }
-                    if self.report.from.is_none() {
-                        self.origin.base_ns = now_ns();
-                    }
-                }
-                _ => break,
-            }
-        }
-        Ok(None)
+        let earlier = earlier.map(|earlier| left(earlier.id)).transpose()?;
+        self.execute(&execution, &backend, permit, earlier, front)
+            .map(|()| None)
     }
 
     fn stop_waiting(&mut self, store: &Store, lease: &Lease, approval: &Approval) -> Result<()> {

@@ -21,6 +21,7 @@ pub struct Finished {
 }
 
 struct Attempt {
+    settings: Settings,
     report: Report,
     origin: Origin,
     context: Context,
@@ -41,7 +42,8 @@ pub fn run(
 ) -> Result<Finished> {
     process::warm_up();
     let action_id = ActionId::generate().map_err(Error::doing("make an ID"))?;
-    let mut attempt = Attempt::new(&submission, action_id).map_err(Error::doing("make an ID"))?;
+    let mut attempt =
+        Attempt::new(settings, &submission, action_id).map_err(Error::doing("make an ID"))?;
     let opened = recovery::open(settings).and_then(|(store, warnings)| {
         attempt.report.notes = warnings;
         Ok((store.folder().lease(attempt.report.id)?, store))
@@ -51,7 +53,7 @@ pub fn run(
         Ok((lease, store)) => {
             let conducted = match unreadable {
                 Some(error) => Err(error),
-                None => attempt.conduct(settings, submission, &store, &lease, front),
+                None => attempt.conduct(submission, &store, &lease, front),
             };
             if let Err(error) = conducted {
                 attempt.fail(&error);
@@ -68,7 +70,11 @@ fn now_ns() -> i64 {
 }
 
 impl Attempt {
-    fn new(submission: &Submission, action_id: ActionId) -> std::io::Result<Self> {
+    fn new(
+        settings: &Settings,
+        submission: &Submission,
+        action_id: ActionId,
+    ) -> std::io::Result<Self> {
         let (proposal, request) = (&submission.proposal, &submission.proposal.sandbox);
         let correlation_id = match &proposal.correlation_id {
             Some(given) => given.clone(),
@@ -129,6 +135,7 @@ impl Attempt {
             env: env.into_iter().collect(),
         };
         Ok(Self {
+            settings: settings.clone(),
             origin: Origin {
                 folder: submission.folder.clone(),
                 workspace: None,
@@ -153,7 +160,11 @@ impl Attempt {
     }
 
     fn fail(&mut self, error: &Error) {
-        self.conclude(Outcome::Error, exit::FAILED, Some(error.to_string()));
+        self.conclude(
+            Outcome::Error,
+            exit::FAILED,
+            Some(error.explained(&self.settings)),
+        );
     }
 
     /// Records the end, and then leaves nothing of the sandbox behind.

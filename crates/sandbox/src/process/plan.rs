@@ -134,7 +134,7 @@ pub(super) fn launch(
 
 /// How a grant gets inside and, if it must be copied, why.
 fn reach(machine: &Machine, grant: &Grant) -> (Reach, Option<String>) {
-    if let Some(point) = machine.mounts.point_below(&grant.source) {
+    if let Some(point) = machine.mounts.points_below(&grant.source).next() {
         return (
             Reach::Copied,
             Some(format!("a file system is mounted at {}", shown(point))),

@@ -55,21 +55,8 @@ fn rust(tools: &mut Tools, home: &Path) -> Option<()> {
     if let Some(cargo) = rooted(tools, "CARGO_HOME", home.join(".cargo")) {
         tools.add_linked(&cargo.join("bin"));
         tools.search.push(cargo.join("bin"));
-        let secrets = ["credentials", "credentials.toml"].map(|name| cargo.join(name));
-        tools
-            .secrets
-            .extend(secrets.into_iter().filter(|path| path.exists()));
-        for path in ["config", "config.toml"].map(|name| cargo.join(name)) {
-            match fs::read_to_string(&path).map(|text| without_tokens(&text)) {
-                Ok(Some(text)) => tools.replaced.push((path, text.into())),
-                _ if path.exists() => tools.secrets.push(path),
-                _ => {}
-            }
-        }
-        for cache in ["registry", "git"].map(|name| cargo.join(name)) {
-            if cache.is_symlink() {
-                tools.add_linked(&cargo);
-            }
+        for cache in ["registry", "git"] {
+            tools.add_link_target(&cargo.join(cache));
         }
     }
     if let Some(rustup) = rooted(tools, "RUSTUP_HOME", home.join(".rustup")) {
@@ -90,20 +77,6 @@ fn rust(tools: &mut Tools, home: &Path) -> Option<()> {
         }
     }
     cargo.exists().then_some(())
-}
-
-/// Cargo's configuration without registry tokens or the proxy, whose address can hold a password.
-fn without_tokens(config: &str) -> Option<String> {
-    fn strip(table: &mut toml::Table) {
-        table.retain(|key, _| !["token", "secret-key", "proxy", "env"].contains(&key));
-        (table
-            .iter_mut()
-            .filter_map(|(_, value)| value.as_table_mut()))
-        .for_each(strip);
-    }
-    let mut table: toml::Table = config.parse().ok()?;
-    strip(&mut table);
-    toml::to_string(&table).ok()
 }
 
 fn pyenv(tools: &mut Tools, home: &Path) -> Option<()> {
@@ -135,7 +108,9 @@ fn nvm(tools: &mut Tools, home: &Path) -> Option<()> {
             .collect()
     };
     let in_use = Machine::program("node".as_ref()).and_then(|node| prefix(&node));
-    let default = numbers(&fs::read_to_string(root.join("alias/default")).unwrap_or_default());
+    let alias = |name: &String| fs::read_to_string(root.join("alias").join(name.trim())).ok();
+    let names = std::iter::successors(Some("default".into()), alias);
+    let default = numbers(&names.take(8).last().unwrap_or_default());
     let version = versions.into_iter().max_by_key(|path| {
         let version = numbers(&path.file_name().unwrap_or_default().to_string_lossy());
         let is_in_use = in_use.is_some() && fs::canonicalize(path).ok() == in_use;
@@ -192,21 +167,4 @@ fn agent(tools: &mut Tools, name: &str, home: &Path) -> Option<()> {
         }
     }
     tools.add_program(name, &real).map(drop)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn cargo_keeps_its_mirrors_and_loses_its_tokens() {
-        let config = "\u{feff}[registry]\r\ntoken = \"canary\"\r\n[registries.a]\nindex = \"sparse+https://a.test/\"\n\
-            token = \"canary\"\n[http]\nproxy = \"u:canary@p.test\"\n";
-        let shown = without_tokens(config).unwrap();
-        assert!(
-            shown.contains("sparse+https://a.test/") && !shown.contains("canary"),
-            "{shown}"
-        );
-        assert_eq!(without_tokens("token = "), None);
-    }
 }

@@ -21,12 +21,23 @@ pub(crate) struct Tools {
     pub programs: BTreeMap<OsString, PathBuf>,
     pub env: Vec<(&'static str, OsString)>,
     pub secrets: Vec<PathBuf>,
-    /// Files that are shown with their secrets taken out.
-    pub replaced: Vec<(PathBuf, Vec<u8>)>,
+}
+
+/// The image brings its own links along.
+fn is_outside_image(path: &Path) -> bool {
+    path.is_absolute()
+        && !["/usr", "/bin", "/sbin", "/lib"]
+            .iter()
+            .any(|top| path.starts_with(top))
 }
 
 impl Tools {
-    pub(crate) fn find(machine: &Machine, toolchains: &[Toolchain]) -> Result<Self> {
+    /// `typed` are the names by which folders were asked for, before links were resolved.
+    pub(crate) fn find(
+        machine: &Machine,
+        toolchains: &[Toolchain],
+        typed: &[PathBuf],
+    ) -> Result<Self> {
         let mut tools = Self::default();
         let home = machine
             .homes
@@ -35,7 +46,19 @@ impl Tools {
         for toolchain in toolchains {
             let found = match toolchain {
                 Toolchain::Known(name) => known::find(&mut tools, *name, home),
-                Toolchain::Folder(folder) => tools.add_folder(folder),
+                Toolchain::Folder(folder) => {
+                    let is_plain =
+                        |name: &&PathBuf| !name.components().any(|it| it == Component::ParentDir);
+                    let leads_there =
+                        |name: &&PathBuf| fs::canonicalize(name).is_ok_and(|real| real == *folder);
+                    let names = typed.iter().filter(is_plain).filter(leads_there);
+                    tools.paths.extend(
+                        names
+                            .filter(|name| is_outside_image(name))
+                            .map(|name| (folder.clone(), name.clone())),
+                    );
+                    tools.add_folder(folder)
+                }
             };
             found.ok_or_else(|| {
                 Error::Request(format!(
@@ -69,10 +92,7 @@ impl Tools {
             self.paths.insert((real.clone(), real.clone()));
         }
         let shown_already = |(_, target): &(PathBuf, PathBuf)| given.starts_with(target);
-        let system = ["/usr", "/bin", "/sbin", "/lib"]
-            .iter()
-            .any(|top| given.starts_with(top));
-        if given.is_absolute() && !system && !self.paths.iter().any(shown_already) {
+        if is_outside_image(given) && !self.paths.iter().any(shown_already) {
             self.paths.insert((real.clone(), given.into()));
         }
         Some(real)
@@ -81,19 +101,22 @@ impl Tools {
     /// Mounts what the links in `folder` lead to.
     fn add_linked(&mut self, folder: &Path) {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
-            let Some(target) = is_link.then(|| fs::read_link(entry.path()).ok()).flatten() else {
-                continue;
-            };
-            let mut path = PathBuf::new();
-            for name in folder.join(target).components() {
-                match name {
-                    Component::ParentDir => drop(path.pop()),
-                    name => path.push(name),
-                }
+            if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
+                self.add_link_target(&entry.path());
             }
-            self.add(&path);
         }
+    }
+
+    /// Mounts what `link` leads to, if it is a link, at the path that it spells out.
+    fn add_link_target(&mut self, link: &Path) -> Option<PathBuf> {
+        let mut path = PathBuf::new();
+        for name in link.parent()?.join(fs::read_link(link).ok()?).components() {
+            match name {
+                Component::ParentDir => drop(path.pop()),
+                name => path.push(name),
+            }
+        }
+        self.add(&path)
     }
 
     /// Makes one program runnable by name, without the folder that it shares with others.

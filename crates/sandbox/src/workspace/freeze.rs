@@ -7,7 +7,7 @@ use std::{
     collections::BTreeSet,
     ffi::{OsStr, OsString},
     io,
-    os::unix::ffi::OsStrExt,
+    os::{fd::AsFd, unix::ffi::OsStrExt},
     path::{Component, Path, PathBuf},
 };
 
@@ -138,6 +138,9 @@ impl Walk<'_> {
         name: &OsStr,
     ) -> Result<bool> {
         let path = parent.path.join(name);
+        if self.is_mount_point(&path) {
+            return Ok(true);
+        }
         let seen = self.seen(view, name).doing_at("read", &path)?;
         let before = host
             .map_or(Ok(None), |host| host.stat(name))
@@ -175,6 +178,7 @@ impl Walk<'_> {
             stat: &stat,
             base: match before {
                 _ if was_hidden => Base::Hidden,
+                None if self.was_deleted_meanwhile(seen.as_ref(), host, name) => Base::Unknown,
                 None => Base::Absent,
                 // A folder's time changes with its entries, and those are judged one by one.
                 Some(before) if !is_folder(&before) && self.is_later(&before) => Base::Unknown,
@@ -285,7 +289,7 @@ impl Walk<'_> {
     }
 
     /// Only the marks that this overlay obeys: the workload can set the other kind itself.
-    fn mark(&self, upper: &Folder, mark: &str) -> io::Result<Option<Vec<u8>>> {
+    fn mark(&self, upper: impl AsFd, mark: &str) -> io::Result<Option<Vec<u8>>> {
         let mut value = [0; 4096];
         match rustix::fs::fgetxattr(upper, format!("{}{mark}", self.marks), &mut value) {
             _ if self.grant.is_none() => Ok(None),
@@ -324,6 +328,41 @@ impl Walk<'_> {
 
     fn hides(&self, path: &Path) -> bool {
         self.grant.is_some_and(|grant| grant.hides(path))
+    }
+
+    /// Where there is no overlay, a mount's point is made in scratch itself.
+    fn is_mount_point(&self, path: &Path) -> bool {
+        let layout = self.freezing.layout;
+        let top = if self.area == Area::Home {
+            &layout.home
+        } else {
+            &layout.workspace
+        };
+        self.grant.is_none()
+            && layout
+                .grants
+                .iter()
+                .any(|grant| grant.target == top.join(path))
+    }
+
+    /// Whether a file that the host lacks was copied up from it, in a folder that has since changed.
+    fn was_deleted_meanwhile(
+        &self,
+        seen: Option<&Seen<'_>>,
+        host: Option<&Folder>,
+        name: &OsStr,
+    ) -> bool {
+        let has_changed = host
+            .and_then(|host| rustix::fs::fstat(host).ok())
+            .is_some_and(|it| self.is_later(&it));
+        let file = seen.filter(|seen| {
+            has_changed && seen.in_scratch && file_type(&seen.stat) == FileType::File
+        });
+        let file = file.and_then(|seen| seen.folder.file(name).ok());
+        file.is_some_and(|file| {
+            self.mark(&file, "origin")
+                .is_ok_and(|origin| origin.is_some())
+        })
     }
 
     fn is_later(&self, host: &Stat) -> bool {

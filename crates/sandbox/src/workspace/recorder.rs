@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     ffi::OsStr,
-    fs::File,
+    fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
 };
@@ -34,6 +34,7 @@ pub struct Freezing<'a> {
     pub base_ns: i64,
     /// Bounds the bytes that took no room in scratch: holes, and host files in a renamed folder.
     pub spare: Size,
+    /// The policy file, by the absolute name that it was loaded by.
     pub policy: Option<&'a Path>,
 }
 
@@ -58,8 +59,8 @@ pub(super) struct Difference<'a> {
 pub(super) struct Recorder {
     pack: PackWriter,
     spare: u64,
-    /// The policy file, relative to the workspace.
-    policy: Option<PathBuf>,
+    /// The policy file and each folder and link on the way to it, relative to the workspace.
+    policy: Vec<PathBuf>,
     /// Files with several names, by device and inode.
     linked: HashMap<(u64, u64), (Content, u64)>,
     set: ChangeSet,
@@ -85,6 +86,26 @@ pub(super) fn nanoseconds(seconds: i64, nanoseconds: u64) -> i64 {
         .saturating_add_unsigned(nanoseconds)
 }
 
+/// Every name that the kernel passes on the way to `path`. Changing any one changes what it means.
+fn way_to(path: &Path) -> Vec<PathBuf> {
+    const MOST_STEPS: usize = 1024;
+    let (mut way, mut waiting) = (Vec::new(), vec![path.to_owned()]);
+    while let Some(path) = waiting.pop().filter(|_| way.len() < MOST_STEPS) {
+        for step in path.ancestors() {
+            let folder = step
+                .parent()
+                .and_then(|folder| fs::canonicalize(folder).ok());
+            if let Some((folder, name)) = folder.zip(step.file_name())
+                && !way.contains(&folder.join(name))
+            {
+                waiting.extend(fs::read_link(step).map(|target| folder.join(target)));
+                way.push(folder.join(name));
+            }
+        }
+    }
+    way
+}
+
 /// Opens a file, also one in scratch that the workload made unreadable. Its mode is put back,
 /// since the file may have another name that is still to be looked at.
 fn open(folder: &Folder, name: &OsStr, stat: &Stat, in_scratch: bool) -> io::Result<File> {
@@ -99,11 +120,17 @@ fn open(folder: &Folder, name: &OsStr, stat: &Stat, in_scratch: bool) -> io::Res
 
 impl Recorder {
     pub(super) fn new(pack: PackWriter, freezing: &Freezing<'_>) -> Self {
-        let inside = |path: &Path| Some(path.strip_prefix(&freezing.layout.workspace).ok()?.into());
+        let inside =
+            |path: PathBuf| Some(path.strip_prefix(&freezing.layout.workspace).ok()?.into());
         Self {
             pack,
             spare: freezing.spare.0,
-            policy: freezing.policy.and_then(inside),
+            policy: freezing
+                .policy
+                .into_iter()
+                .flat_map(way_to)
+                .filter_map(inside)
+                .collect(),
             linked: HashMap::new(),
             set: ChangeSet::default(),
         }
@@ -196,12 +223,7 @@ impl Recorder {
             Base::Hidden => Some("the host has something here that was hidden from the sandbox"),
             Base::Absent | Base::Unchanged => None,
         };
-        // A link or a file in the place of a folder above the policy would replace it, too.
-        let is_policy = self.policy.as_ref().is_some_and(|policy| {
-            area == Area::Workspace
-                && policy.starts_with(path)
-                && (policy == path || file_type != FileType::Folder)
-        });
+        let is_policy = area == Area::Workspace && self.policy.iter().any(|step| step == path);
         let verdict = if is_policy || lost.is_some() {
             Verdict::Block
         } else {
@@ -210,7 +232,9 @@ impl Recorder {
         let findings = [
             (
                 FindingKind::Policy,
-                is_policy.then(|| "it is the policy that the sandbox ran under".into()),
+                is_policy.then(|| {
+                    "it is the policy that the sandbox ran under, or lies on the way to it".into()
+                }),
             ),
             (FindingKind::NotKept, lost),
             (FindingKind::Conflict, conflict.map(String::from)),

@@ -73,6 +73,7 @@ pub fn feed(
                     send(path, Node::Link(OsString::from_vec(target)))?;
                 }
                 (_, FileType::File, Some(content)) => {
+                    let mode = Some(mode);
                     send(
                         path,
                         Node::File {
@@ -93,7 +94,7 @@ pub fn feed(
         .unwrap_or_default()
         .as_nanos() as u64;
     for ProposedFile { path, content } in files {
-        let (mode, size) = (0o644, content.len() as u64);
+        let (mode, size) = (None, content.len() as u64);
         send(
             layout.workspace.join(path),
             Node::File {

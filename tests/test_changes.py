@@ -290,12 +290,13 @@ def test_a_host_edit_during_the_run_is_a_conflict(caller):
     }
 
 
-def test_a_host_deletion_during_the_run_is_a_conflict(caller):
-    file = caller.write("file", "old")
-    script = "echo more >> file; echo ready; read"
+@pytest.mark.parametrize("deleted", ["folder/file", "folder"])
+def test_a_host_deletion_during_the_run_is_a_conflict(caller, deleted):
+    caller.write("folder/file", "old")
+    script = "echo more >> folder/file; echo ready; read"
     run = caller.start("run", "-w", ".", "--", "bash", "-ec", script, stdin=subprocess.PIPE)
     assert run.stdout.readline() == b"ready\n"
-    file.unlink()
+    caller.host_shell(f"rm -r {deleted}")
     run.communicate(b"\n", timeout=PATIENCE)
     assert [findings(it) for it in caller.report()["changes"]] == [["conflict"]]
 

@@ -194,10 +194,11 @@ def test_a_state_folder_inside_the_workspace_is_denied(user):
     assert "--state-dir" in done.stderr
 
 
-def test_the_state_folder_is_not_reached_through_a_bind_mount(caller):
+@pytest.mark.parametrize("bound", ["state", "."])
+def test_the_state_folder_is_not_reached_through_a_bind_mount(caller, bound):
     assert caller("run", "--", "true").returncode == 0
     caller.host_shell("mkdir alias")
-    before = own_mounts(caller, f"mount --bind {caller.state} alias")
+    before = own_mounts(caller, f"mount --bind {caller.folder / bound} alias")
     for workspace in ["alias", "."]:
         done = caller("run", "-w", workspace, "--", "find", ".", before=before)
         assert "sandweir.db" not in done.stdout, workspace

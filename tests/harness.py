@@ -153,7 +153,7 @@ def own_cgroups():
     own = {names: path.lstrip("/") for _, names, path in (line.split(":", 2) for line in lines)}
     used = {"memory", "pids", "cpu", "cpuacct"}
     first = [Path("/sys/fs/cgroup", n, path) for n, path in own.items() if used & {*n.split(",")}]
-    return first or [Path("/sys/fs/cgroup", own[""])]
+    return first or [Path("/sys/fs/cgroup", own[""].removesuffix("sandweir-callers"))]
 
 
 @contextlib.contextmanager

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 from harness import PATIENCE, until
+from proposing import RUN, decide, prepare, steps
 from terminal import Terminal
-from test_approvals import RUN, decide, prepare, steps
 
 QUESTION = "Run it once?"
 

@@ -7,22 +7,7 @@ import subprocess
 
 import pytest
 from harness import PATIENCE, until
-from test_proposals import propose
-
-POLICY = """
-version = 1
-files.roots = ["project", "data"]
-risk.privileged = "allow"
-commands = [{ match = ["sh"], risk = "production", reason = "scripts deploy" }]
-profiles.other = {}
-"""
-RUN = ["run", "-w", ".", "--", "sh", "deploy.sh"]
-
-
-def prepare(caller, more=""):
-    caller.write("deploy.sh", "echo deployed\n")
-    caller.write(caller.folder / "data/table", "1")
-    caller.policy(POLICY + more)
+from proposing import POLICY, RUN, decide, prepare, propose, steps
 
 
 def ask(caller, *arguments):
@@ -33,17 +18,8 @@ def ask(caller, *arguments):
     return approval
 
 
-def decide(caller, *arguments):
-    done = caller(*arguments)
-    assert done.returncode == 0, done.stderr
-
-
 def state(caller, approval):
     return caller.json("approvals", approval)["state"]
-
-
-def steps(caller):
-    return [event for event in caller.events() if event["type"].startswith("approval.")]
 
 
 def waiting(caller):

@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from test_mounts import STRANGER, give_away, own_mounts
+from staging import STRANGER, give_away, own_mounts
 
 
 def refusal(caller, *flags, **options):

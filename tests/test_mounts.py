@@ -1,38 +1,12 @@
 """What a sandbox is given: inputs, unusual workspaces, and the paths that it never gets."""
 
-import ctypes
 import hashlib
 import os
 import re
 import shlex
-import subprocess
 
 import pytest
-
-STRANGER = 61235
-CLONE_NEWNS = 0x20000
-
-
-def own_mounts(caller, script):
-    """Runs a script as root in a new mount namespace. Returns a `before` that enters it."""
-    if os.geteuid() != 0:
-        pytest.skip("needs root")
-    holder = subprocess.Popen(
-        ["unshare", "--mount", "--propagation=private", "sh", "-ec", f"{script}\necho; read end"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        cwd=caller.workspace,
-    )
-    caller.started.append(holder)
-    assert holder.stdout.readline() == b"\n", "the mounts could not be made"
-    setns = ctypes.CDLL(None).setns
-
-    def enter():
-        if setns(os.open(f"/proc/{holder.pid}/ns/mnt", os.O_RDONLY), CLONE_NEWNS) != 0:
-            raise OSError("cannot enter the mount namespace")
-        os.chdir(caller.workspace)
-
-    return enter
+from staging import STRANGER, give_away, own_mounts
 
 
 def inputs(caller):
@@ -217,12 +191,6 @@ def test_the_flag_named_for_a_linked_worktree_makes_git_work(caller):
     assert advice, failed.stderr
     done = caller("run", "-w", tree, *shlex.split(advice[1]), *status)
     assert (done.returncode, done.stdout, done.stderr) == (0, " M file\n", "")
-
-
-def give_away(path, owner=f"{STRANGER}:{STRANGER}"):
-    if os.geteuid() != 0:
-        pytest.skip("needs root")
-    subprocess.run(["chown", "-R", owner, path], check=True)
 
 
 def test_a_workspace_of_another_owner_can_be_worked_in(caller):

@@ -5,7 +5,7 @@ import json
 import tomllib
 
 import pytest
-from test_mounts import own_mounts
+from staging import own_mounts
 
 ALLOW, ASK, DENY = 0, 122, 123
 ROOTED = 'version = 1\n[files]\nroots = ["project"]\n'

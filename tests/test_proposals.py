@@ -4,20 +4,13 @@ import base64
 import json
 
 import pytest
+from proposing import propose
 
 RESULT_FIELDS = """
     action_id correlation_id outcome exit_code stdout stderr truncated redacted limits_hit reason
     approval_id artifacts
 """.split()
 RAN = {"op": "exec", "argv": ["echo", "ran"]}
-
-
-def propose(caller, proposal, *flags):
-    text = proposal if isinstance(proposal, bytes) else json.dumps(proposal).encode()
-    done = caller("run", *flags, "--proposal", "-", input=text)
-    result = json.loads(done.stdout)
-    assert result["exit_code"] == done.returncode
-    return result
 
 
 def shell(command, **fields):

@@ -116,4 +116,6 @@ pub enum Node {
         modified_ns: u64,
     },
     Link(OsString),
+    /// Another name for a file that was made before.
+    HardLink(OsString),
 }

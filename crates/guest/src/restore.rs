@@ -51,6 +51,7 @@ fn make(path: &Path, node: &Node, channel: &Channel, folders: &mut Folders) -> i
     match node {
         Node::Absent => Ok(()),
         Node::Link(target) => symlink(target, path),
+        Node::HardLink(first) => fs::hard_link(first, path),
         Node::Folder { mode } => {
             folders.open(path)?;
             folders.0.insert(path.into(), *mode);

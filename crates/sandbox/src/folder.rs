@@ -44,6 +44,23 @@ impl Folder {
         open(&self.0, path.as_ref(), OFlags::DIRECTORY).map(Self)
     }
 
+    /// Nothing, if no folder that the caller can list is there.
+    pub(crate) fn child_if_any(&self, path: impl AsRef<Path>) -> io::Result<Option<Self>> {
+        let absent = [
+            Errno::NOENT,
+            Errno::NOTDIR,
+            Errno::LOOP,
+            Errno::ACCESS,
+            Errno::NAMETOOLONG,
+        ];
+        match self.child(path) {
+            Err(error) if Errno::from_io_error(&error).is_some_and(|it| absent.contains(&it)) => {
+                Ok(None)
+            }
+            child => child.map(Some),
+        }
+    }
+
     pub(crate) fn file(&self, name: impl AsRef<Path>) -> io::Result<File> {
         let file = File::from(open(&self.0, name.as_ref(), OFlags::RDONLY)?);
         match file.metadata()?.is_file() {

@@ -41,6 +41,12 @@ impl Grant {
                 shown(source)
             )));
         }
+        if source.starts_with("/proc") || source.starts_with("/sys") {
+            return Err(Error::Request(format!(
+                "{} is the kernel's own, and cannot be given; copy it to a file first",
+                shown(source)
+            )));
+        }
         Ok(Self {
             source: source.into(),
             target: target.into(),

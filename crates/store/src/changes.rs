@@ -31,6 +31,8 @@ pub struct Frozen {
     pub verdict: Verdict,
     pub findings: Vec<Finding>,
     pub state: ChangeState,
+    /// Set for a file with several names, and the same for each of them.
+    pub inode: Option<i64>,
 }
 
 /// A file's bytes or a link's target, and their place in the sandbox's pack.
@@ -101,6 +103,7 @@ impl Frozen {
             verdict: parsed(row, 12)?,
             findings: serde_json::from_str(&row.get::<_, String>(13)?)?,
             state: parsed(row, 14)?,
+            inode: row.get(15)?,
         })
     }
 }
@@ -111,7 +114,7 @@ pub(crate) fn insert(db: &Transaction<'_>, id: SandboxId, frozen: &[Frozen]) -> 
     }
     let query = "SELECT number FROM sandboxes WHERE id = ?";
     let sandbox: i64 = db.query_row(query, [id.to_string()], |row| row.get(0))?;
-    let mut insert = db.prepare("INSERT INTO changes VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)")?;
+    let mut insert = db.prepare("INSERT INTO changes VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)")?;
     for entry in frozen {
         insert.execute(params![
             sandbox,
@@ -129,6 +132,7 @@ pub(crate) fn insert(db: &Transaction<'_>, id: SandboxId, frozen: &[Frozen]) -> 
             entry.verdict.name(),
             serde_json::to_string(&entry.findings)?,
             entry.state.name(),
+            entry.inode,
         ])?;
     }
     Ok(())

@@ -11,7 +11,10 @@ pub fn lines(report: &Report, quiet: bool) -> Vec<String> {
     let mut lines = if quiet { Vec::new() } else { notes(report) };
     let reason = report.reason.clone().unwrap_or_default();
     let code = report.exit_code.unwrap_or_default();
-    let seconds = report.usage.wall_ms as f64 / 1000.0;
+    let time = match report.usage.wall_ms {
+        ms @ ..100 => format!("{ms} ms"),
+        ms => format!("{:.1} s", ms as f64 / 1000.0),
+    };
     let mut parts = vec![match (report.outcome, report.approval_id) {
         (Outcome::Denied, _) => return [lines, vec![format!("denied: {reason}")]].concat(),
         (Outcome::ApprovalNeeded, Some(id)) => {
@@ -25,13 +28,13 @@ pub fn lines(report: &Report, quiet: bool) -> Vec<String> {
             };
             return [lines, vec![format!("approval needed: {reason}{next}")]].concat();
         }
-        (Outcome::Exited, _) => format!("exited {code} in {seconds:.1} s"),
+        (Outcome::Exited, _) => format!("exited {code} in {time}"),
         (Outcome::Error, _) if report.changes.is_empty() => reason,
         (Outcome::Error, _) => {
             lines.extend(changes(report).filter(|_| !quiet));
             return [lines, vec![reason]].concat();
         }
-        _ => format!("{reason} after {seconds:.1} s"),
+        _ => format!("{reason} after {time}"),
     }];
     if let Some(limits) = report.limits {
         let hit = report
@@ -91,7 +94,7 @@ fn changes(report: &Report) -> Option<String> {
         .filter(|change| change.verdict == Verdict::Block)
         .count()
     {
-        0 => "held for review".into(),
+        0 => "all quarantined".into(),
         blocked => format!("{blocked} blocked"),
     };
     Some(format!(

@@ -6,15 +6,10 @@
 use std::{
     collections::BTreeSet,
     ffi::{OsStr, OsString},
-    io,
-    os::{fd::AsFd, unix::ffi::OsStrExt},
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
-use rustix::{
-    fs::{AtFlags, Stat},
-    io::Errno,
-};
+use rustix::fs::Stat;
 use sandweir_model::{Area, Base, ChangeKind, Digest, FileType};
 use sandweir_store::PackWriter;
 
@@ -22,11 +17,12 @@ use super::{
     HOME, UPPER,
     ignored::Ignored,
     recorder::{ChangeSet, Difference, Freezing, Recorder, file_type, mode, nanoseconds},
+    view::{Layers, Seen, View},
 };
 use crate::{
-    Grant, Remains, Result,
+    Remains, Result,
     error::Doing,
-    folder::{DEEPEST, Folder, type_of},
+    folder::{DEEPEST, Folder},
 };
 
 /// The kernel opens no longer path.
@@ -37,44 +33,35 @@ pub fn freeze(remains: &Remains, freezing: &Freezing<'_>, pack: PackWriter) -> R
     let home = freezing.resumable.then_some((Area::Home, HOME, None));
     let workspace = (Area::Workspace, UPPER, freezing.layout.workspace_grant());
     for (area, name, grant) in [workspace].into_iter().chain(home) {
-        let upper = unlocked(&remains.scratch, name.as_ref())
-            .and_then(|_| remains.scratch.child(name))
+        let top = grant.map(|grant| Folder::open(&grant.source).doing_at("read", &grant.source));
+        let top = top.transpose()?;
+        let layers = Layers {
+            host: top.as_ref().zip(grant),
+            marks: remains.marks,
+        };
+        let view = layers
+            .top(&remains.scratch, name)
             .doing("open the sandbox's scratch")?;
-        if upper
-            .names()
-            .doing("read the sandbox's scratch")?
-            .is_empty()
+        // Compiling the rules takes longer than all the rest of an empty change set.
+        if view
+            .upper
+            .iter()
+            .all(|upper| upper.names().is_ok_and(|names| names.is_empty()))
         {
             continue;
         }
-        let top = grant.map(|grant| Folder::open(&grant.source).doing_at("read", &grant.source));
-        let top = top.transpose()?;
         let mut walk = Walk {
             freezing,
-            grant,
-            top: top.as_ref(),
-            marks: remains.marks,
+            layers,
             area,
             rules: grant
                 .map(|grant| Ignored::above(&grant.source))
                 .unwrap_or_default(),
             recorder: &mut recorder,
         };
-        let place = Place::default();
-        let view = View {
-            upper: Some(upper),
-            lower: walk.lower(Path::new("")),
-        };
-        walk.folder(&view, top.as_ref(), &place)?;
+        walk.folder(&view, top.as_ref(), &Place::default())?;
     }
     recorder.finish()
-}
-
-/// What the workload saw as one folder: the upper layer's, over the host's at some path.
-#[derive(Default)]
-struct View {
-    upper: Option<Folder>,
-    lower: Option<(Folder, PathBuf)>,
 }
 
 /// A path below the workspace, and what the rules say of it.
@@ -84,20 +71,13 @@ struct Place {
     /// The topmost path above it, or itself, that `.gitignore` covers.
     ignored_top: Option<PathBuf>,
     kept: bool,
-}
-
-/// A file that the workload saw, and the folder that holds it.
-struct Seen<'a> {
-    stat: Stat,
-    folder: &'a Folder,
-    in_scratch: bool,
+    /// Whether entries came or went, during the run, in the nearest folder that the host has.
+    host_has_changed: bool,
 }
 
 struct Walk<'a> {
     freezing: &'a Freezing<'a>,
-    grant: Option<&'a Grant>,
-    top: Option<&'a Folder>,
-    marks: &'static str,
+    layers: Layers<'a>,
     area: Area,
     rules: Ignored,
     recorder: &'a mut Recorder,
@@ -107,6 +87,11 @@ impl Walk<'_> {
     /// Compares a view with the host's folder at the same place. Returns whether the host has
     /// something there that the view lacks and that is not recorded as deleted.
     fn folder(&mut self, view: &View, host: Option<&Folder>, place: &Place) -> Result<bool> {
+        let mut place = place.clone();
+        if let Some(host) = host {
+            let stat = rustix::fs::fstat(host).doing_at("read", &place.path)?;
+            place.host_has_changed = self.is_later(&stat);
+        }
         let in_place = view
             .lower
             .as_ref()
@@ -123,7 +108,7 @@ impl Walk<'_> {
         let mut leaves_something = false;
         for name in &names {
             if !self.recorder.is_full() {
-                leaves_something |= self.entry(view, host, place, name)?;
+                leaves_something |= self.entry(view, host, &place, name)?;
             }
         }
         self.rules.leave();
@@ -141,11 +126,11 @@ impl Walk<'_> {
         if self.is_mount_point(&path) {
             return Ok(true);
         }
-        let seen = self.seen(view, name).doing_at("read", &path)?;
+        let seen = self.layers.seen(view, name).doing_at("read", &path)?;
         let before = host
             .map_or(Ok(None), |host| host.stat(name))
             .doing_at("read", &path)?;
-        let was_hidden = before.is_some() && self.hides(&path);
+        let was_hidden = before.is_some() && self.layers.hides(&path);
         let before = before.filter(|_| !was_hidden);
         let Some(stat) = seen.as_ref().map(|seen| seen.stat).or(before) else {
             return Ok(was_hidden);
@@ -178,7 +163,12 @@ impl Walk<'_> {
             stat: &stat,
             base: match before {
                 _ if was_hidden => Base::Hidden,
-                None if self.was_deleted_meanwhile(seen.as_ref(), host, name) => Base::Unknown,
+                // The host had it, and has deleted it since.
+                None if parent.host_has_changed
+                    && seen.iter().any(|it| self.layers.was_copied_up(it, name)) =>
+                {
+                    Base::Unknown
+                }
                 None => Base::Absent,
                 // A folder's time changes with its entries, and those are judged one by one.
                 Some(before) if !is_folder(&before) && self.is_later(&before) => Base::Unknown,
@@ -199,6 +189,7 @@ impl Walk<'_> {
         if was_folder || is_folder(&stat) {
             let inner = match &seen {
                 Some(seen) if is_folder(&stat) => self
+                    .layers
                     .descend(view, seen, name)
                     .doing_at("read", &place.path)?,
                 _ => View::default(),
@@ -206,7 +197,8 @@ impl Walk<'_> {
             // An unreadable host folder was unreadable inside too, so it holds nothing that changed.
             let host = host
                 .filter(|_| was_folder)
-                .and_then(|host| host.child(name).ok());
+                .map_or(Ok(None), |host| host.child_if_any(name));
+            let host = host.doing_at("read", &place.path)?;
             leaves_something = self.folder(&inner, host.as_ref(), &place)?;
         }
         let has_changes_below = self.recorder.count() > count;
@@ -244,74 +236,6 @@ impl Walk<'_> {
         Ok(area != Some(self.area))
     }
 
-    fn seen<'v>(&self, view: &'v View, name: &OsStr) -> io::Result<Option<Seen<'v>>> {
-        let at = |folder, in_scratch| {
-            move |stat| Seen {
-                stat,
-                folder,
-                in_scratch,
-            }
-        };
-        if let Some(upper) = &view.upper
-            && let Some(stat) = unlocked(upper, name)?
-        {
-            let is_whiteout =
-                type_of(&stat) == rustix::fs::FileType::CharacterDevice && stat.st_rdev == 0;
-            return Ok(Some(stat).filter(|_| !is_whiteout).map(at(upper, true)));
-        }
-        match &view.lower {
-            Some((lower, path)) if !self.hides(&path.join(name)) => {
-                Ok(lower.stat(name)?.map(at(lower, false)))
-            }
-            _ => Ok(None),
-        }
-    }
-
-    fn descend(&self, parent: &View, seen: &Seen<'_>, name: &OsStr) -> io::Result<View> {
-        let upper = seen
-            .in_scratch
-            .then(|| seen.folder.child(name))
-            .transpose()?;
-        let mark = |mark| {
-            upper
-                .as_ref()
-                .map_or(Ok(None), |upper| self.mark(upper, mark))
-        };
-        let beside = |name: &OsStr| Some(parent.lower.as_ref()?.1.join(name));
-        let lower = match (mark("opaque")?.as_deref(), mark("redirect")?.as_deref()) {
-            (Some(b"y"), _) => None,
-            (_, Some([b'/', from_top @ ..])) => Some(OsStr::from_bytes(from_top).into()),
-            (_, Some(old_name)) => beside(OsStr::from_bytes(old_name)),
-            (_, None) => beside(name),
-        };
-        let lower = lower.and_then(|path| self.lower(&path));
-        Ok(View { upper, lower })
-    }
-
-    /// Only the marks that this overlay obeys: the workload can set the other kind itself.
-    fn mark(&self, upper: impl AsFd, mark: &str) -> io::Result<Option<Vec<u8>>> {
-        let mut value = [0; 4096];
-        match rustix::fs::fgetxattr(upper, format!("{}{mark}", self.marks), &mut value) {
-            _ if self.grant.is_none() => Ok(None),
-            Err(Errno::NODATA | Errno::NOTSUP) => Ok(None),
-            length => Ok(value.get(..length?).map(Vec::from)),
-        }
-    }
-
-    /// The host's folder at `path`, if the workload could see one there.
-    fn lower(&self, path: &Path) -> Option<(Folder, PathBuf)> {
-        let plain = path
-            .components()
-            .all(|name| matches!(name, Component::Normal(_)));
-        let visible = plain && !path.ancestors().any(|above| self.hides(above));
-        let folder = self
-            .top
-            .filter(|_| visible)?
-            .child(Path::new(".").join(path))
-            .ok()?;
-        Some((folder, path.into()))
-    }
-
     fn place(&self, parent: &Place, path: PathBuf, is_folder: bool) -> Place {
         let host_path = self.freezing.layout.workspace.join(&path);
         let covered = || {
@@ -321,13 +245,10 @@ impl Walk<'_> {
         };
         Place {
             ignored_top: parent.ignored_top.clone().or_else(covered),
+            host_has_changed: parent.host_has_changed,
             kept: parent.kept || self.freezing.keep.matches(&host_path),
             path,
         }
-    }
-
-    fn hides(&self, path: &Path) -> bool {
-        self.grant.is_some_and(|grant| grant.hides(path))
     }
 
     /// Where there is no overlay, a mount's point is made in scratch itself.
@@ -338,47 +259,16 @@ impl Walk<'_> {
         } else {
             &layout.workspace
         };
-        self.grant.is_none()
+        self.layers.host.is_none()
             && layout
                 .grants
                 .iter()
                 .any(|grant| grant.target == top.join(path))
     }
 
-    /// Whether a file that the host lacks was copied up from it, in a folder that has since changed.
-    fn was_deleted_meanwhile(
-        &self,
-        seen: Option<&Seen<'_>>,
-        host: Option<&Folder>,
-        name: &OsStr,
-    ) -> bool {
-        let has_changed = host
-            .and_then(|host| rustix::fs::fstat(host).ok())
-            .is_some_and(|it| self.is_later(&it));
-        let file = seen.filter(|seen| {
-            has_changed && seen.in_scratch && file_type(&seen.stat) == FileType::File
-        });
-        let file = file.and_then(|seen| seen.folder.file(name).ok());
-        file.is_some_and(|file| {
-            self.mark(&file, "origin")
-                .is_ok_and(|origin| origin.is_some())
-        })
-    }
-
     fn is_later(&self, host: &Stat) -> bool {
         nanoseconds(host.st_ctime, host.st_ctime_nsec) > self.freezing.base_ns
     }
-}
-
-/// Looks at an entry of scratch. If it is a folder that the workload locked, this unlocks it.
-fn unlocked(folder: &Folder, name: &OsStr) -> io::Result<Option<Stat>> {
-    let stat = folder.stat(name)?;
-    if stat.is_some_and(|stat| file_type(&stat) == FileType::Folder && mode(&stat) & 0o500 != 0o500)
-    {
-        // It is no link, and no process is left that could make it one.
-        rustix::fs::chmodat(folder, name, 0o500.into(), AtFlags::empty())?;
-    }
-    Ok(stat)
 }
 
 /// Opening a file for writing copies it up, whether or not it is then changed.

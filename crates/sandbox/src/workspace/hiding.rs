@@ -33,11 +33,14 @@ pub(crate) struct Hiding {
     defaults: bool,
 }
 
+fn is_example(name: &[u8]) -> bool {
+    name.split(|byte| *byte == b'.')
+        .any(|word| EXAMPLES.contains(&word))
+}
+
 fn is_secret_name(name: &OsStr) -> bool {
     match name.as_bytes().strip_prefix(b".env.") {
-        Some(rest) => !rest
-            .split(|byte| *byte == b'.')
-            .any(|word| EXAMPLES.contains(&word)),
+        Some(rest) => !is_example(rest),
         None => SECRETS.contains(&name.as_bytes()),
     }
 }
@@ -74,10 +77,19 @@ impl Hiding {
         search
             .folder(&top, self.defaults, 0)
             .doing_at("look for files to hide in", &search.path)?;
-        search
-            .found
-            .iter()
-            .for_each(|path| grant.mask(path, Mask::Hidden));
+        for path in &search.found {
+            grant.mask(path, Mask::Hidden);
+            // Where the name is a link, the secret is the file that it leads to.
+            let target = path
+                .is_symlink()
+                .then(|| path.canonicalize().ok())
+                .flatten();
+            if let Some(target) = target.filter(|target| {
+                target.is_file() && !is_example(target.file_name().unwrap_or_default().as_bytes())
+            }) {
+                grant.mask(&target, Mask::Hidden);
+            }
+        }
         Ok(())
     }
 }
@@ -97,7 +109,7 @@ impl Search<'_> {
     fn folder(&mut self, folder: &Folder, defaults: bool, depth: usize) -> io::Result<()> {
         if depth > DEEPEST {
             return Err(io::Error::other(format!(
-                "folders nest more than {DEEPEST} deep"
+                "folders nest more than {DEEPEST} deep; leave them out with --hide"
             )));
         }
         let (mut children, mut has_rules) = (Vec::new(), false);

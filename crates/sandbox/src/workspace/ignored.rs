@@ -64,6 +64,13 @@ fn read(folder: &Folder, path: &Path) -> Option<Gitignore> {
         .trim_start_matches('\u{feff}')
         .lines()
     {
+        // Braces are plain characters to git, and alternatives to the matcher.
+        let escaped = |line: String, (plain, escaped): (&str, &str)| {
+            line.replace(escaped, plain).replace(plain, escaped)
+        };
+        let line = &[("{", r"\{"), ("}", r"\}")]
+            .into_iter()
+            .fold(line.into(), escaped);
         // Git passes over a line that is no pattern, too.
         let _added = builder.add_line(None, line);
     }

@@ -7,6 +7,7 @@ mod ignored;
 mod patterns;
 mod recorder;
 mod restore;
+mod view;
 
 pub use advice::advice;
 pub use freeze::freeze;

@@ -200,6 +200,14 @@ impl Recorder {
             self.linked.insert(inode, kept);
         }
         self.push(difference, Some(kept), None);
+        if let Some(entry) = self
+            .set
+            .frozen
+            .last_mut()
+            .filter(|_| in_scratch && stat.st_nlink > 1)
+        {
+            entry.inode = Some(stat.st_ino as i64);
+        }
         Ok(())
     }
 
@@ -263,6 +271,7 @@ impl Recorder {
             verdict,
             findings: findings.into_iter().filter_map(finding).collect(),
             state: ChangeState::Quarantined,
+            inode: None,
         });
     }
 

@@ -2,10 +2,11 @@
 
 use std::{
     cmp::Reverse,
+    collections::HashMap,
     ffi::OsString,
     io::{self, Write},
     os::unix::ffi::OsStringExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -14,7 +15,7 @@ use sandweir_model::{Area, ChangeKind, ChangeState, FileType};
 use sandweir_policy::ProposedFile;
 use sandweir_store::{Frozen, Pack};
 
-use crate::Layout;
+use crate::{Grant, Layout};
 
 /// What an earlier sandbox left.
 #[derive(Debug)]
@@ -23,58 +24,49 @@ pub struct Earlier {
     pub pack: Pack,
 }
 
-pub fn feed(
-    channel: &Channel,
-    layout: &Layout,
-    earlier: Option<&mut Earlier>,
-    files: &[ProposedFile],
-) -> io::Result<()> {
-    let send = |path: PathBuf, node| {
-        channel.send(
-            &Some(Entry {
-                path: path.into(),
-                node,
-            }),
-            &[],
-        )
-    };
-    if let Some(Earlier { frozen, pack }) = earlier {
-        let mut entries: Vec<_> = frozen
+fn send(channel: &Channel, path: PathBuf, node: Node) -> io::Result<()> {
+    let path = path.into();
+    channel.send(&Some(Entry { path, node }), &[])
+}
+
+impl Earlier {
+    fn feed(&mut self, channel: &Channel, layout: &Layout) -> io::Result<()> {
+        let mut entries: Vec<_> = self
+            .frozen
             .iter()
-            .filter(|it| it.state == ChangeState::Quarantined)
+            .filter(|it| is_wanted(it, layout))
             .collect();
         // Deletions first, from the bottom up. Then the rest, from the top down.
         entries.sort_by_key(|entry| {
             let deleted = entry.kind == ChangeKind::Deleted;
             (Reverse(deleted.then_some(&entry.path)), &entry.path)
         });
+        let mut first_names = HashMap::<i64, PathBuf>::new();
         for entry in entries {
-            let top = if entry.area == Area::Home {
-                &layout.home
-            } else {
-                &layout.workspace
-            };
-            let path = top.join(&entry.path);
-            let mut below = layout
-                .grants
-                .iter()
-                .filter(|grant| grant.target != *top && grant.target.starts_with(top));
-            if below.any(|grant| path.starts_with(&grant.target)) {
-                continue;
-            }
-            let (mode, size, modified_ns) =
-                (entry.mode, entry.size, entry.modified_ns.max(0) as u64);
-            match (entry.kind, entry.file_type, entry.content) {
-                (ChangeKind::Deleted, ..) => send(path, Node::Absent)?,
-                (_, FileType::Folder, _) => send(path, Node::Folder { mode })?,
-                (_, FileType::Link, Some(content)) => {
-                    let mut target = Vec::new();
-                    pack.copy(content, size, &mut target)?;
-                    send(path, Node::Link(OsString::from_vec(target)))?;
+            let path = top(entry, layout).join(&entry.path);
+            let first_name = entry.inode.and_then(|inode| first_names.get(&inode));
+            match (entry.kind, entry.file_type, entry.content, first_name) {
+                (ChangeKind::Deleted, ..) => send(channel, path, Node::Absent)?,
+                (_, FileType::Folder, ..) => {
+                    send(channel, path, Node::Folder { mode: entry.mode })?
                 }
-                (_, FileType::File, Some(content)) => {
-                    let mode = Some(mode);
+                (_, FileType::Link, Some(content), _) => {
+                    let mut target = Vec::new();
+                    self.pack.copy(content, entry.size, &mut target)?;
+                    send(channel, path, Node::Link(OsString::from_vec(target)))?;
+                }
+                (_, FileType::File, _, Some(first)) => {
+                    send(channel, path, Node::HardLink(first.into()))?
+                }
+                (_, FileType::File, Some(content), None) => {
+                    first_names.extend(entry.inode.map(|inode| (inode, path.clone())));
+                    let (mode, size, modified_ns) = (
+                        Some(entry.mode),
+                        entry.size,
+                        entry.modified_ns.max(0) as u64,
+                    );
                     send(
+                        channel,
                         path,
                         Node::File {
                             mode,
@@ -82,13 +74,45 @@ pub fn feed(
                             modified_ns,
                         },
                     )?;
-                    pack.copy(content, size, &mut channel.stream())?;
+                    self.pack.copy(content, size, &mut channel.stream())?;
                 }
                 // A socket or pipe means nothing without its process.
                 _ => {}
             }
         }
+        Ok(())
     }
+}
+
+fn top<'a>(entry: &Frozen, layout: &'a Layout) -> &'a Path {
+    if entry.area == Area::Home {
+        &layout.home
+    } else {
+        &layout.workspace
+    }
+}
+
+/// A changed copy of a host file that is hidden now stays out, as does what a mount would cover.
+fn is_wanted(entry: &Frozen, layout: &Layout) -> bool {
+    let top = top(entry, layout);
+    let path = top.join(&entry.path);
+    let keeps_out = |grant: &Grant| match grant.target == top {
+        true => {
+            entry.kind != ChangeKind::Added
+                && entry.path.ancestors().any(|above| grant.hides(above))
+        }
+        false => grant.target.starts_with(top) && path.starts_with(&grant.target),
+    };
+    entry.state == ChangeState::Quarantined && !layout.grants.iter().any(keeps_out)
+}
+
+pub fn feed(
+    channel: &Channel,
+    layout: &Layout,
+    earlier: Option<&mut Earlier>,
+    files: &[ProposedFile],
+) -> io::Result<()> {
+    earlier.map_or(Ok(()), |earlier| earlier.feed(channel, layout))?;
     let modified_ns = SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .unwrap_or_default()
@@ -96,6 +120,7 @@ pub fn feed(
     for ProposedFile { path, content } in files {
         let (mode, size) = (None, content.len() as u64);
         send(
+            channel,
             layout.workspace.join(path),
             Node::File {
                 mode,

@@ -16,7 +16,7 @@ CREATE TABLE running (
     bound BLOB NOT NULL
 ) STRICT, WITHOUT ROWID;
 
--- Content lies at `position` in the sandbox's pack.
+-- Content lies at `position` in the sandbox's pack. The names of one file share an `inode`.
 CREATE TABLE changes (
     sandbox INTEGER NOT NULL,
     area TEXT NOT NULL,
@@ -33,6 +33,7 @@ CREATE TABLE changes (
     verdict TEXT NOT NULL,
     findings TEXT NOT NULL,
     state TEXT NOT NULL,
+    inode INTEGER,
     PRIMARY KEY (sandbox, area, path)
 ) STRICT, WITHOUT ROWID;
 

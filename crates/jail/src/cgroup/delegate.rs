@@ -20,6 +20,7 @@ use crate::MountTable;
 /// Where the processes of a delegated cgroup go, to make room for sandboxes beside them.
 pub const LEAF: &str = "sandweir-callers";
 const PATIENCE: Duration = Duration::from_secs(5);
+const PASSING: Duration = Duration::from_millis(500);
 
 pub(super) fn subtree(mounts: &MountTable, own: PathBuf) -> Result<PathBuf, Unavailable> {
     let own = match own.parent() {
@@ -78,7 +79,17 @@ fn divide(folder: PathBuf) -> Result<PathBuf, Unavailable> {
         }
         let leaf = folder.join(LEAF);
         fs::create_dir_all(&leaf)?;
-        for pid in fs::read_to_string(folder.join("cgroup.procs"))?.lines() {
+        let pids = fs::read_to_string(folder.join("cgroup.procs"))?;
+        // The kernel lists as 0 a process that the caller cannot name, and so cannot move. One
+        // that is only passing through, as a container's runtime does, gets a moment to leave.
+        if pids.lines().any(|pid| pid == "0") && started.elapsed() > PASSING {
+            let why = format!(
+                "{} holds a process of another PID namespace",
+                folder.display()
+            );
+            return Err(io::Error::other(why).into());
+        }
+        for pid in pids.lines().filter(|pid| *pid != "0") {
             match fs::write(leaf.join("cgroup.procs"), pid) {
                 Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => {}
                 other => other?,

@@ -68,11 +68,11 @@ pub fn prescribe(check: &mut Check, why: &Unavailable, facts: &Facts) {
             Vec::new()
         }
     };
-    check.commands = as_root(commands, facts);
+    check.commands = by_root(commands, facts);
 }
 
-fn as_root(commands: Vec<Command>, facts: &Facts) -> Vec<Command> {
-    (commands.into_iter().map(|it| it.as_root(facts.caller.uid))).collect()
+fn by_root(commands: Vec<Command>, facts: &Facts) -> Vec<Command> {
+    (commands.into_iter().map(|it| it.by_root(facts.caller.uid))).collect()
 }
 
 fn owner(facts: &Facts) -> String {
@@ -97,7 +97,7 @@ fn delegate_controllers(check: &mut Check, own: &Path, facts: &Facts) {
         Command::write(format!("{DROP_IN}/sandweir.conf"), setting),
         Command::new(["systemctl", "daemon-reload"]),
     ];
-    check.commands = as_root(commands, facts);
+    check.commands = by_root(commands, facts);
     // The user's systemd reads which controllers it has only when it starts.
     let runtime = format!("XDG_RUNTIME_DIR=/run/user/{}", facts.caller.uid);
     let restart = ["env", &runtime, "systemctl", "--user", "daemon-reexec"];

@@ -117,7 +117,7 @@ impl Command {
     }
 
     /// The same step, done by root on behalf of the user `uid`.
-    pub fn as_root(mut self, uid: u32) -> Self {
+    pub fn by_root(mut self, uid: u32) -> Self {
         if uid != 0 {
             self.argv.insert(0, "sudo".into());
         }

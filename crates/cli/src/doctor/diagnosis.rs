@@ -86,7 +86,7 @@ fn overlay(facts: &Facts) -> Check {
     if check.detail.contains("No such device") && !facts.in_container {
         check.advise("The kernel's overlay module is not loaded.");
         let load = Command::new(["modprobe", "overlay"]);
-        check.commands.push(load.as_root(facts.caller.uid));
+        check.commands.push(load.by_root(facts.caller.uid));
     } else if facts.in_container {
         check.advise("A container's own file system cannot hold an overlay's upper layer.");
         check.advise("Add to docker run: -v sandweir:/state -e SANDWEIR_STATE_DIR=/state/sandweir");

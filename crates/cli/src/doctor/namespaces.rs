@@ -69,7 +69,7 @@ pub fn prescribe(check: &mut Check, facts: &Facts) {
     }
     // A container cannot change its host's kernel.
     if !facts.in_container {
-        check.commands = (commands.into_iter().map(|it| it.as_root(facts.caller.uid))).collect();
+        check.commands = (commands.into_iter().map(|it| it.by_root(facts.caller.uid))).collect();
     }
 }
 

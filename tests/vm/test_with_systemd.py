@@ -1,0 +1,69 @@
+"""cgroup v2 under systemd, where Sandweir asks for a scope."""
+
+import pytest
+from guest import Caller, as_user, booted
+from promises import START, Promises
+
+
+@pytest.fixture(scope="module")
+def guest():
+    with booted("systemd.unit=listen.service") as guest:
+        yield guest
+
+
+def logged_in(guest, name):
+    """A user in a login session, as after ssh."""
+    return Caller(guest, f"exec runuser --login {name} -c")
+
+
+class TestEachCaller(Promises):
+    @pytest.fixture(scope="class", params=["root", "user in a login session"])
+    @staticmethod
+    def someone(request, guest):
+        if request.param == "root":
+            return Caller(guest, "bash -c", "/system.slice/sandweir-")
+        ann = logged_in(guest, "ann")
+        ann.cgroup = "/user.slice/user-1000.slice/user@1000.service/app.slice/sandweir-"
+        return ann
+
+
+def test_a_scope_is_gone_after_its_run(guest):
+    scopes = "systemctl list-units --all --no-legend 'sandweir-*'"
+    assert "active running" in guest.shell(f"{START}{scopes}; sandweir kill last; wait")
+    guest.shell(f'timeout 60 sh -c "while {scopes} | grep .; do sleep 0.1; done"')
+
+
+def test_a_service_with_delegate_keeps_its_sandboxes_in_its_own_cgroup(guest):
+    start = "systemd-run --quiet --pipe --wait --unit own --uid dan -p Delegate=yes bash -ec"
+    look = "sandweir run -- true; cat /proc/self/cgroup"
+    assert Caller(guest, start).shell(look) == "0::/system.slice/own.service/sandweir-callers\n"
+
+
+def test_a_run_with_an_empty_environment_still_finds_the_users_systemd(guest):
+    run = "env -i /usr/local/bin/sandweir run -- echo ran"
+    assert logged_in(guest, "ann").shell(run) == "ran\n"
+
+
+def test_doctor_starts_the_systemd_of_a_user_who_never_logged_in(guest):
+    bob = Caller(guest, as_user("bob"))
+    done, _ = bob.sandbox("true")
+    assert done.returncode == 125 and "sandweir doctor" in done.stderr
+    done = bob.run("sandweir doctor --fix --yes")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "sudo loginctl enable-linger 1001" in done.stderr
+    assert bob.sandbox("true")[1]["layers"]["cgroup"] == "enforced"
+
+
+def test_doctor_gets_the_cpu_controller_that_older_systemds_withhold(guest):
+    guest.shell("""
+        mkdir -p /etc/systemd/system/user@.service.d; cd /etc/systemd/system/user@.service.d
+        printf '[Service]\\nDelegate=\\nDelegate=memory pids\\n' > older.conf
+        systemctl daemon-reload
+    """)
+    done = logged_in(guest, "cat").run("""
+        sandweir run -- true || echo "refused with $?"
+        sandweir doctor --fix --yes >&2
+        sandweir run -- echo ran
+    """)
+    assert done.stdout == "refused with 125\nran\n", done.stderr
+    assert "not given the cpu controller" in done.stderr

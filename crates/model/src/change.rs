@@ -20,6 +20,9 @@ pub struct Change {
     /// Of a file's bytes or a link's target.
     pub digest: Option<Digest>,
     pub size: u64,
+    /// As the content shows it.
+    #[serde(default)]
+    pub media_type: Option<String>,
     pub verdict: Verdict,
     pub findings: Vec<Finding>,
     pub state: ChangeState,
@@ -37,6 +40,8 @@ impl Change {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub kind: FindingKind,
+    /// What this finding alone makes of the change.
+    pub verdict: Verdict,
     pub detail: String,
 }
 
@@ -48,6 +53,45 @@ named! {
         NotKept = "not_kept",
         /// It is the policy that the sandbox ran under, or lies on the way to it.
         Policy = "policy",
+        Malware = "malware",
+        TooLarge = "too_large",
+        ForbiddenType = "forbidden_type",
+        ForbiddenPath = "forbidden_path",
+        /// A device, socket or pipe.
+        SpecialFile = "special_file",
+        EscapingLink = "escaping_link",
+        /// It has escaping entries, or is past a limit of ratio, count or depth.
+        DangerousArchive = "dangerous_archive",
+        Deletion = "deletion",
+        Emptied = "emptied",
+        TooManyFiles = "too_many_files",
+        Secret = "secret",
+        Executable = "executable",
+        /// The content contradicts the extension.
+        TypeMismatch = "type_mismatch",
+        UnreadableArchive = "unreadable_archive",
+        DeceptiveName = "deceptive_name",
+        /// The host will run or obey it without being asked.
+        TrustedFile = "trusted_file",
+        /// A scanner that the policy names gave no answer.
+        Unscanned = "unscanned",
+        /// Tells of a git ref that moved.
+        RefMoved = "ref_moved",
+        RewrittenHistory = "rewritten_history",
+        /// Git data that cannot be read, or is past a limit.
+        UnreadableHistory = "unreadable_history",
+    }
+}
+
+named! {
+    /// What an inspection looked for.
+    Scan {
+        Paths = "paths",
+        Types = "types",
+        Secrets = "secrets",
+        Archives = "archives",
+        Git = "git",
+        Malware = "malware",
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ApprovalId, BackendKind, Change, Digest, Limit, Limits, Operation, OsText, SandboxId, Scratch,
-    Timestamp, User, names::named,
+    ApprovalId, BackendKind, Change, Digest, Limit, Limits, Operation, OsText, SandboxId, Scan,
+    Scratch, Timestamp, User, names::named,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +44,9 @@ pub struct Report {
     pub grants: Vec<Never>,
     pub packages: Vec<Never>,
     pub changes: Vec<Change>,
+    /// The scans that ran on the changes.
+    #[serde(default)]
+    pub scans: Vec<Scan>,
     /// Of the frozen change set. There is none if the sandbox never ran, or its supervisor died.
     pub changes_digest: Option<Digest>,
     /// The top files and folders whose changes `.gitignore` kept out of `changes`.

@@ -8,6 +8,8 @@ use sandweir_model::{
     SandboxId, Verdict,
 };
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     Result, Store,
     database::parsed,
@@ -33,10 +35,24 @@ pub struct Frozen {
     pub state: ChangeState,
     /// Set for a file with several names, and the same for each of them.
     pub inode: Option<i64>,
+    pub media_type: Option<String>,
+    /// What the host held, where that is known: the base is [`Base::Unchanged`].
+    pub before: Option<Before>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Before {
+    pub file_type: FileType,
+    pub mode: u32,
+    pub size: u64,
+    /// Of a file's bytes or a link's target, if they could be read.
+    pub digest: Option<Digest>,
+    /// Kept for diffs and merges, unless it is large.
+    pub content: Option<Content>,
 }
 
 /// A file's bytes or a link's target, and their place in the sandbox's pack.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Content {
     pub digest: Digest,
     pub(crate) position: u64,
@@ -68,7 +84,7 @@ impl Frozen {
         hasher.finish()
     }
 
-    fn change(&self) -> Change {
+    pub fn change(&self) -> Change {
         let path = OsText::from(self.path.as_path());
         Change {
             path_hex: Change::exact_path(&path),
@@ -78,6 +94,7 @@ impl Frozen {
             mode: format!("{:03o}", self.mode),
             digest: self.content.map(|content| content.digest),
             size: self.size,
+            media_type: self.media_type.clone(),
             verdict: self.verdict,
             findings: self.findings.clone(),
             state: self.state,
@@ -104,6 +121,8 @@ impl Frozen {
             findings: serde_json::from_str(&row.get::<_, String>(13)?)?,
             state: parsed(row, 14)?,
             inode: row.get(15)?,
+            media_type: row.get(16)?,
+            before: (row.get_ref(17)?.as_str().ok().map(serde_json::from_str)).transpose()?,
         })
     }
 }
@@ -114,7 +133,8 @@ pub(crate) fn insert(db: &Transaction<'_>, id: SandboxId, frozen: &[Frozen]) -> 
     }
     let query = "SELECT number FROM sandboxes WHERE id = ?";
     let sandbox: i64 = db.query_row(query, [id.to_string()], |row| row.get(0))?;
-    let mut insert = db.prepare("INSERT INTO changes VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)")?;
+    let mut insert =
+        db.prepare("INSERT INTO changes VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)")?;
     for entry in frozen {
         insert.execute(params![
             sandbox,
@@ -133,6 +153,12 @@ pub(crate) fn insert(db: &Transaction<'_>, id: SandboxId, frozen: &[Frozen]) -> 
             serde_json::to_string(&entry.findings)?,
             entry.state.name(),
             entry.inode,
+            entry.media_type,
+            entry
+                .before
+                .as_ref()
+                .map(serde_json::to_string)
+                .transpose()?,
         ])?;
     }
     Ok(())

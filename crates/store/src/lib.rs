@@ -24,11 +24,11 @@ mod sandboxes;
 
 pub use admission::{Admission, Application, Permit, Petition};
 pub use approvals::Judgement;
-pub use changes::{Content, Frozen};
+pub use changes::{Before, Content, Frozen};
 pub use database::Store;
 pub use error::{Error, Result};
 pub use events::{Context, StoredEvent};
 pub use folder::StateFolder;
 pub use lease::{Lease, Note};
-pub use pack::{Pack, PackWriter};
+pub use pack::{Blob, Pack, PackWriter};
 pub use sandboxes::{Filter, Origin};

@@ -5,7 +5,9 @@ use std::{
     collections::HashMap,
     fs::File,
     io::{self, BufWriter, Read, Seek, Write},
+    os::unix::fs::FileExt,
     path::PathBuf,
+    sync::OnceLock,
 };
 
 use sandweir_model::{Digest, Hasher, SandboxId};
@@ -35,7 +37,7 @@ impl StateFolder {
     }
 
     pub fn read_pack(&self, id: SandboxId) -> Pack {
-        let (path, file) = (self.pack_path(id), None);
+        let (path, file) = (self.pack_path(id), OnceLock::new());
         Pack { path, file }
     }
 
@@ -105,18 +107,66 @@ impl PackWriter {
 #[derive(Debug)]
 pub struct Pack {
     path: PathBuf,
-    file: Option<File>,
+    file: OnceLock<File>,
+}
+
+/// One blob, as if it were a file of its own. Each read is a system call.
+#[derive(Debug, Clone)]
+pub struct Blob<'a> {
+    file: &'a File,
+    start: u64,
+    size: u64,
+    at: u64,
+}
+
+impl Read for Blob<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let left = usize::try_from(self.size.saturating_sub(self.at)).unwrap_or(usize::MAX);
+        let count = left.min(buffer.len());
+        let wanted = buffer.get_mut(..count).unwrap_or_default();
+        self.file
+            .read_exact_at(wanted, self.start.saturating_add(self.at))?;
+        self.at += count as u64;
+        Ok(count)
+    }
+}
+
+impl Seek for Blob<'_> {
+    fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
+        let at = match to {
+            io::SeekFrom::Start(at) => Some(at),
+            io::SeekFrom::End(by) => self.size.checked_add_signed(by),
+            io::SeekFrom::Current(by) => self.at.checked_add_signed(by),
+        };
+        self.at = at.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.at)
+    }
 }
 
 impl Pack {
-    /// Copies a blob out, and fails at the end if it is not the one that was frozen.
-    pub fn copy(&mut self, content: Content, size: u64, to: &mut impl Write) -> io::Result<()> {
-        let file = match &mut self.file {
+    /// For inspection. Unlike [`Self::copy`], it does not check the digest.
+    pub fn open(&self, content: Content, size: u64) -> io::Result<Blob<'_>> {
+        let file = match self.file.get() {
             Some(file) => file,
-            empty => empty.insert(File::open(&self.path)?),
+            None => File::open(&self.path).map(|file| self.file.get_or_init(|| file))?,
         };
-        file.seek(io::SeekFrom::Start(content.position))?;
-        let (mut blob, mut hasher) = (file.take(size), Hasher::default());
+        let start = content.position;
+        Ok(Blob {
+            file,
+            start,
+            size,
+            at: 0,
+        })
+    }
+
+    pub fn read(&self, content: Content, size: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.copy(content, size, &mut bytes).map(|()| bytes)
+    }
+
+    /// Copies a blob out, and fails at the end if it is not the one that was frozen.
+    pub fn copy(&self, content: Content, size: u64, to: &mut impl Write) -> io::Result<()> {
+        let (mut blob, mut hasher) = (self.open(content, size)?, Hasher::default());
         let mut chunk = vec![0; CHUNK_BYTES.min(size as usize)];
         while let Some(read @ [_, ..]) = blob.read(&mut chunk).map(|count| chunk.get(..count))? {
             hasher.update(read);

@@ -117,6 +117,7 @@ impl Attempt {
             grants: Vec::new(),
             packages: Vec::new(),
             changes: Vec::new(),
+            scans: Vec::new(),
             changes_digest: None,
             dropped: Vec::new(),
             alerts: Vec::new(),

@@ -248,8 +248,14 @@ impl Recorder {
             (FindingKind::Conflict, conflict.map(String::from)),
         ];
         let finding = |(kind, detail): (_, Option<String>)| {
+            let verdict = if kind == FindingKind::Conflict {
+                Verdict::Review
+            } else {
+                Verdict::Block
+            };
             Some(Finding {
                 kind,
+                verdict,
                 detail: detail?,
             })
         };
@@ -272,6 +278,8 @@ impl Recorder {
             findings: findings.into_iter().filter_map(finding).collect(),
             state: ChangeState::Quarantined,
             inode: None,
+            media_type: None,
+            before: None,
         });
     }
 

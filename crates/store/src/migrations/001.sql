@@ -17,6 +17,7 @@ CREATE TABLE running (
 ) STRICT, WITHOUT ROWID;
 
 -- Content lies at `position` in the sandbox's pack. The names of one file share an `inode`.
+-- `before` is JSON, and tells what the host held.
 CREATE TABLE changes (
     sandbox INTEGER NOT NULL,
     area TEXT NOT NULL,
@@ -34,6 +35,8 @@ CREATE TABLE changes (
     findings TEXT NOT NULL,
     state TEXT NOT NULL,
     inode INTEGER,
+    media_type TEXT,
+    before TEXT,
     PRIMARY KEY (sandbox, area, path)
 ) STRICT, WITHOUT ROWID;
 

@@ -6,9 +6,10 @@ use sandweir_model::{BackendKind, Image, KnownToolchain, Layer, Toolchain, shown
 use toml::Spanned;
 
 use crate::{
-    LoadError,
+    ExportRules, LoadError,
     command_rule::CommandRules,
     document::Document,
+    export::is_media_type,
     format::{self, Key, Texts},
     rules::{Rules, Setting, variable_fault},
 };
@@ -30,6 +31,7 @@ impl Compiler<'_> {
     ) -> Result<Rules, LoadError> {
         self.sandbox(&mut rules, profile.sandbox.0)?;
         self.files(&mut rules, profile.files.0)?;
+        self.export(&mut rules.export, profile.export.0)?;
         let (bounds, limits) = (&mut rules.limits, profile.limits.0);
         self.replace(&mut bounds.timeout, limits.timeout);
         self.replace(&mut bounds.memory, limits.memory);
@@ -108,6 +110,50 @@ impl Compiler<'_> {
         }
         rules.hide_defaults = table.hide_defaults.or(rules.hide_defaults);
         Ok(())
+    }
+
+    fn export(&mut self, rules: &mut ExportRules, table: format::Export) -> Result<(), LoadError> {
+        if let Some(folders) = self.each(table.destinations, Self::path)? {
+            rules.destinations = Some(folders.into_inner());
+        }
+        if let Some(types) = self.each(table.deny_types, Self::media_type)? {
+            rules.deny_types = types.into_inner();
+        }
+        if let Some(globs) = self.each(table.deny_paths, Self::host_glob)? {
+            rules.deny_paths = globs.into_inner();
+        }
+        if let Some(globs) = self.each(table.trusted_paths, Self::host_glob)? {
+            rules.trusted_paths = globs.into_inner();
+        }
+        if let Some(socket) = &table.clamd {
+            rules.clamd = Some(self.path(socket)?);
+        }
+        rules.max_file = table.max_file.unwrap_or(rules.max_file);
+        rules.review_over_files = table.review_over_files.unwrap_or(rules.review_over_files);
+        rules.retain = table.retain.unwrap_or(rules.retain);
+        rules.max_quarantine = table.max_quarantine.unwrap_or(rules.max_quarantine);
+        Ok(())
+    }
+
+    fn media_type(&mut self, text: &Spanned<String>) -> Result<String, LoadError> {
+        if is_media_type(text.get_ref()) {
+            return Ok(text.get_ref().to_ascii_lowercase());
+        }
+        Err(self
+            .error(text, "this can never match: it is no media type")
+            .suggest("write it like \"application/x-executable\" or \"image/*\""))
+    }
+
+    /// A glob for full host paths, which have no `~`, no `.` and no empty name.
+    fn host_glob(&mut self, text: &Spanned<String>) -> Result<String, LoadError> {
+        let glob = self.glob(text)?;
+        let mut names = glob.strip_prefix('/').unwrap_or(&glob).split('/');
+        if glob.starts_with("~/") || names.any(|name| matches!(name, "" | ".")) {
+            return Err(self
+                .error(text, "this can never match the full path of a file")
+                .suggest("write it like \"deploy/**\" or \"/srv/app/*.conf\""));
+        }
+        Ok(glob)
     }
 
     fn toolchain(&mut self, text: &Spanned<String>) -> Result<Toolchain, LoadError> {

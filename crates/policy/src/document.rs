@@ -95,7 +95,7 @@ impl Document {
         let line = self.text.lines().nth(self.line(offset) - 1);
         match message.rsplit_once(", expected ").map(|(_, kind)| kind) {
             Some("a sequence") => error.suggest("write a list, in square brackets"),
-            Some("i64") => error.suggest("write a whole number, without quotes"),
+            Some("i64" | "u64") => error.suggest("write a whole number, without quotes"),
             Some("a boolean") => error.suggest("write true or false, without quotes"),
             Some("a string" | "path string") => error.suggest("write text, in double quotes"),
             _ if line.is_some_and(|line| line.contains(['\u{a0}', '“', '”'])) => {

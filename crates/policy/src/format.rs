@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, fmt, marker::PhantomData};
 
-use sandweir_model::{BackendKind, Cpus, Effect, Layer, Pids, Risk, Scratch, Size, Span};
+use sandweir_model::{
+    BackendKind, Cpus, Effect, Layer, ParseError, Pids, Risk, Scratch, Size, Span, Verdict,
+};
 use serde::{
     Deserialize, Deserializer,
     de::{self, IntoDeserializer, value::MapAccessDeserializer},
@@ -21,7 +23,6 @@ const UNSUPPORTED: &[Unsupported] = &[
             "network",
             "credentials",
             "packages",
-            "export",
             "evidence",
             "alerts",
             "tenants",
@@ -49,9 +50,11 @@ pub(crate) struct File {
     #[serde(default)]
     pub files: Table<Files>,
     #[serde(default)]
-    pub risk: BTreeMap<Risk, Spanned<Effect>>,
+    pub risk: BTreeMap<Risk, Spanned<RiskEffect>>,
     #[serde(default)]
     pub commands: Vec<Table<Command>>,
+    #[serde(default)]
+    pub export: Table<Export>,
     #[serde(default)]
     pub approvals: Table<Approvals>,
     #[serde(default)]
@@ -64,8 +67,9 @@ pub(crate) struct Profile {
     pub sandbox: Table<Sandbox>,
     pub limits: Table<Limits>,
     pub files: Table<Files>,
-    pub risk: BTreeMap<Risk, Spanned<Effect>>,
+    pub risk: BTreeMap<Risk, Spanned<RiskEffect>>,
     pub commands: Vec<Table<Command>>,
+    pub export: Table<Export>,
 }
 
 #[derive(Default, Deserialize)]
@@ -101,6 +105,20 @@ pub(crate) struct Files {
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
+pub(crate) struct Export {
+    pub destinations: Texts,
+    pub max_file: Option<Size>,
+    pub review_over_files: Option<u64>,
+    pub deny_types: Texts,
+    pub deny_paths: Texts,
+    pub trusted_paths: Texts,
+    pub clamd: Key<String>,
+    pub retain: Option<Span>,
+    pub max_quarantine: Option<Size>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Approvals {
     pub ttl: Option<Span>,
     pub local: Option<bool>,
@@ -131,6 +149,38 @@ impl File {
             None => document.error(0, "missing key `version`"),
         };
         Err(error.suggest("begin the file with: version = 1"))
+    }
+}
+
+/// A value of `[risk]`: a decision, or the verdict that it gives to a file.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct RiskEffect(Effect);
+
+impl RiskEffect {
+    pub fn names() -> Vec<&'static str> {
+        [Effect::NAMES, Verdict::NAMES].concat()
+    }
+}
+
+impl TryFrom<String> for RiskEffect {
+    type Error = ParseError;
+
+    fn try_from(text: String) -> Result<Self, ParseError> {
+        let effect = match text.parse() {
+            Ok(Verdict::Pass) => Ok(Effect::Allow),
+            Ok(Verdict::Review) => Ok(Effect::Ask),
+            Ok(Verdict::Block) => Ok(Effect::Deny),
+            Err(_) => text.parse(),
+        };
+        let names = || Self::names().join(", ");
+        (effect.map(Self)).map_err(|_| ParseError(format!("{text:?} is not one of: {}", names())))
+    }
+}
+
+impl From<RiskEffect> for Effect {
+    fn from(written: RiskEffect) -> Self {
+        written.0
     }
 }
 

@@ -8,6 +8,7 @@ mod compile;
 mod decision;
 mod document;
 mod error;
+mod export;
 mod format;
 mod limits;
 mod mounts;
@@ -25,6 +26,7 @@ mod strict_json;
 mod template;
 
 pub use error::LoadError;
+pub use export::ExportRules;
 pub use policy::{Approvals, Policy};
 pub use program::ProgramPattern;
 pub use proposal::{MAX_PROPOSAL_BYTES, ProposedFile, parse_proposal};

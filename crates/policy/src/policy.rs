@@ -8,7 +8,7 @@ use std::{
 use sandweir_model::{Digest, PolicyRef, Span, is_deceptive, shown};
 
 use crate::{
-    Decision, LoadError, MAX_POLICY_BYTES, Origin, Request, Source,
+    Decision, ExportRules, LoadError, MAX_POLICY_BYTES, Origin, Request, Source,
     compile::Compiler,
     decision::{Authority, Judge},
     document::Document,
@@ -86,6 +86,20 @@ impl Policy {
 
     pub fn approvals(&self) -> Approvals {
         (self.file.as_ref()).map_or_else(Approvals::default, |file| file.approvals)
+    }
+
+    /// The rules on what leaves a sandbox. A profile that the policy lacks gets the top level's.
+    pub fn export(&self, profile: Option<&str>) -> ExportRules {
+        let rules = self.file.as_ref().and_then(|file| {
+            let named = profile.and_then(|name| file.profiles.get(name));
+            named.or(file.profiles.get(DEFAULT_PROFILE))
+        });
+        rules.map_or_else(ExportRules::default, |rules| ExportRules {
+            risk: (rules.risk.iter())
+                .map(|(class, effect)| (*class, effect.value))
+                .collect(),
+            ..rules.export.clone()
+        })
     }
 
     /// What is valid but probably not meant, each safe for a terminal.
@@ -167,6 +181,7 @@ impl PolicyFile {
             files: file.files,
             risk: file.risk,
             commands: file.commands,
+            export: file.export,
         };
         let top = compiler.extend(Rules::default(), top)?;
         let mut profiles = BTreeMap::new();

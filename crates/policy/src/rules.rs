@@ -7,7 +7,7 @@ use sandweir_model::{
     Toolchain, User,
 };
 
-use crate::{ProgramPattern, command_rule::CommandRules, format::Bound};
+use crate::{ExportRules, ProgramPattern, command_rule::CommandRules, format::Bound};
 
 /// The value of a key, and its line if the policy writes it.
 #[derive(Debug, Clone, Default)]
@@ -40,6 +40,8 @@ pub(crate) struct Rules {
     pub risk: BTreeMap<Risk, Setting<Effect>>,
     /// The top level's, shared by every profile, then the profile's own.
     pub commands: Vec<Arc<CommandRules>>,
+    /// Its copy of the risk table is filled in by `Policy::export`.
+    pub export: ExportRules,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -83,10 +85,14 @@ impl Rules {
     }
 
     pub fn risk(&self, class: Risk) -> Setting<Effect> {
-        self.risk.get(&class).cloned().unwrap_or(match class {
-            Risk::UnusualDestination => Effect::Deny.into(),
-            _ => Effect::Ask.into(),
-        })
+        (self.risk.get(&class).cloned()).unwrap_or(default_effect(class).into())
+    }
+}
+
+pub(crate) fn default_effect(class: Risk) -> Effect {
+    match class {
+        Risk::UnusualDestination => Effect::Deny,
+        _ => Effect::Ask,
     }
 }
 

@@ -3,6 +3,8 @@
 use sandweir_model::{BackendKind, Effect, Layer, Risk, Scratch};
 use serde_json::{Map, Value, json};
 
+use crate::format::RiskEffect;
+
 pub fn schema() -> String {
     let mut top = profile_keys();
     top.extend(keys(json!({
@@ -31,7 +33,7 @@ pub fn schema() -> String {
 fn profile_keys() -> Map<String, Value> {
     let string = || json!({ "type": "string" });
     let size = |description| limit(string(), description);
-    let effect = json!({ "enum": Effect::NAMES });
+    let effect = json!({ "enum": RiskEffect::names() });
     let mut command = keys(table(keys(json!({
         "match": list(string(), "A program's name, then the words that follow it."),
         "decision": { "enum": Effect::NAMES, "description": "Left out: allow." },
@@ -77,6 +79,26 @@ fn profile_keys() -> Map<String, Value> {
         }))),
         "risk": table(Risk::NAMES.iter().map(|name| ((*name).into(), effect.clone())).collect()),
         "commands": list(command.into(), "Rules on the submitted command. The strictest wins."),
+        "export": table(export_keys()),
+    }))
+}
+
+fn export_keys() -> Map<String, Value> {
+    let texts = |description| list(json!({ "type": "string" }), description);
+    keys(json!({
+        "destinations": texts("An export must go under one. Left out: anywhere."),
+        "max_file": text("A larger file is blocked. Left out: 256MiB."),
+        "review_over_files": {
+            "type": "integer",
+            "minimum": 0,
+            "description": "Releasing more files than this is blast_radius. Left out: 500.",
+        },
+        "deny_types": texts("Media types that are blocked, such as image/*."),
+        "deny_paths": texts("Globs of host paths that are blocked."),
+        "trusted_paths": texts("Globs of more files that the host runs or obeys."),
+        "clamd": text("The Unix socket of a ClamAV daemon. Left out: no malware scan."),
+        "retain": text("How long frozen content and undo data are kept. Left out: 30d."),
+        "max_quarantine": text("Their total size. Left out: 10GiB."),
     }))
 }
 

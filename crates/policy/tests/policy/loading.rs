@@ -92,7 +92,6 @@ fn what_this_version_cannot_enforce_is_refused() {
         "[[network.rules]]",
         "[credentials.tracker]",
         "[packages]",
-        "[export]",
         "[evidence]",
         "[alerts]",
         "[tenants.acme]",

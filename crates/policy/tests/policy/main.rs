@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod commands;
+mod export;
 mod fixture;
 mod hostile_shell;
 mod loading;

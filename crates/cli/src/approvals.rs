@@ -3,8 +3,8 @@
 use clap::Args;
 use sandweir_engine::{Result, Settings, caller};
 use sandweir_model::{
-    ActionReview, Approval, MountMode, Operation, OsText, ReviewRequest, Ruling, Span, Timestamp,
-    shown, shown_command,
+    ActionReview, Approval, MountMode, Operation, OsText, ReleaseReview, ReviewRequest, Ruling,
+    Span, Timestamp, Verdict, shown, shown_command,
 };
 use sandweir_store::Judgement;
 
@@ -63,7 +63,7 @@ pub fn decide(settings: &Settings, out: Output, decision: Decision, approve: boo
     )?;
     out.data(&approval, || match approve {
         true => format!(
-            "approved {id}; the same proposal can run once, until {}",
+            "approved {id}; the same command works once, until {}",
             approval.expires_at
         ),
         false => format!("rejected {id}"),
@@ -91,8 +91,10 @@ pub fn words(approval: &Approval) -> String {
             shown(&approval.correlation_id)
         ),
     );
-    if let Some(ReviewRequest::Action(review)) = &approval.request {
-        action(&mut fields, review);
+    match &approval.request {
+        Some(ReviewRequest::Action(review)) => action(&mut fields, review),
+        Some(ReviewRequest::Release(review)) => release(&mut fields, approval, review),
+        None => {}
     }
     fields.each(
         "reviewer",
@@ -143,6 +145,30 @@ pub fn ruling(ruling: &Ruling) -> String {
     )
 }
 
+/// The held files come last, next to the question.
+fn release(fields: &mut Fields, approval: &Approval, review: &ReleaseReview) {
+    let with = |wanted: bool| {
+        review
+            .changes
+            .iter()
+            .filter(move |it| (it.verdict == Verdict::Pass) == wanted)
+    };
+    fields.each("passes", with(true).map(reports::change));
+    fields.each("merged", review.merged.iter().map(shown));
+    fields.each("intent", review.intent.iter().map(claim));
+    fields.one("policy", shown(&review.policy.name));
+    fields.one(
+        "target",
+        format!("{} to {}", review.operation, shown(&review.destination)),
+    );
+    fields.each("held", with(false).map(reports::change));
+    fields.one("content", format!("sandweir diff {}", approval.sandbox_id));
+}
+
+fn claim(intent: &String) -> String {
+    format!("(the agent's claim, unchecked) {}", shown(intent))
+}
+
 /// The command comes last, next to the question, where long data cannot push it off the screen.
 fn action(fields: &mut Fields, review: &ActionReview) {
     for (path, content) in &review.files {
@@ -162,13 +188,7 @@ fn action(fields: &mut Fields, review: &ActionReview) {
     let variable =
         |(key, value): (&String, &OsText)| format!("{}={}", shown(key), shown_command(&[value]));
     fields.each("environment", review.env.iter().map(variable));
-    fields.each(
-        "intent",
-        review
-            .intent
-            .iter()
-            .map(|text| format!("(the agent's claim, unchecked) {}", shown(text))),
-    );
+    fields.each("intent", review.intent.iter().map(claim));
     let mounts = |mode| {
         review
             .mounts

@@ -8,13 +8,17 @@ use clap::{
 };
 use sandweir_model::{exit, shown};
 
-use crate::{approvals, doctor, evidence, kill, output::say, policy, reports, run};
+use crate::{
+    approvals, diff, doctor, evidence, gc, kill, output::say, policy, release, reports, run,
+};
 
 const AFTER_HELP: &str = "\
 ID is a sandbox's ID, a unique prefix of it, or \"last\": the newest that was started from this folder.
 
 Example:
-  sandweir run -w . -- make test";
+  sandweir run -w . -- sh fix.sh
+  sandweir diff last
+  sandweir apply last";
 
 /// Run commands and generated code in a disposable sandbox
 #[derive(Debug, Parser)]
@@ -47,6 +51,26 @@ pub struct Global {
 pub enum Command {
     /// Run one command or proposal in a fresh sandbox
     Run(Box<run::Flags>),
+    /// Show a sandbox's changes, held files first
+    Diff(diff::Flags),
+    /// Write a sandbox's changes into its workspace, all or nothing
+    Apply {
+        #[command(flatten)]
+        selection: release::Selection,
+        /// Take text edits that do not overlap with the host's own
+        #[arg(long)]
+        merge: bool,
+    },
+    /// Copy a sandbox's new and changed files to another folder
+    Export {
+        #[command(flatten)]
+        selection: release::Selection,
+        /// The folder; it is made if need be
+        #[arg(long, value_name = "DIR")]
+        to: PathBuf,
+    },
+    /// Undo what was applied of a sandbox
+    Rollback { id: String },
     /// List sandboxes, newest first
     List(reports::ListFilter),
     /// Show one sandbox's report
@@ -71,6 +95,8 @@ pub enum Command {
     Policy(policy::Command),
     /// Try each layer on this host, and say how to fix what is missing
     Doctor(doctor::Flags),
+    /// Remove old frozen content, to keep the quarantine within its size
+    Gc(gc::Flags),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }

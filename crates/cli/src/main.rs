@@ -4,11 +4,15 @@
 
 mod approvals;
 mod arguments;
+mod diff;
 mod doctor;
 mod evidence;
+mod gc;
 mod kill;
 mod output;
 mod policy;
+mod progress;
+mod release;
 mod reports;
 mod run;
 mod streams;
@@ -68,6 +72,15 @@ fn dispatch(settings: &Settings, out: Output, command: Command) -> Result<u8> {
         Command::Run(flags) => return run::run(settings, out, *flags),
         Command::Policy(command) => return policy::run(settings, out, command),
         Command::Doctor(flags) => return doctor::run(settings, out, &flags),
+        Command::Apply { selection, merge } => {
+            return release::release(settings, out, &selection, None, merge);
+        }
+        Command::Export { selection, to } => {
+            return release::release(settings, out, &selection, Some(to), false);
+        }
+        Command::Rollback { id } => return release::rollback(settings, out, &id),
+        Command::Diff(flags) => diff::diff(settings, out, &flags),
+        Command::Gc(flags) => gc::gc(settings, out, &flags),
         Command::List(filter) => reports::list(settings, out, filter),
         Command::Show { id } => reports::show(settings, out, &id),
         Command::Log(query) => evidence::log(settings, out, &query),

@@ -5,7 +5,8 @@ use std::{env, path::PathBuf};
 use clap::Args;
 use sandweir_engine::{Error, Result, Settings};
 use sandweir_model::{
-    Change, FileType, Mount, Operation, Report, Size, Span, Timestamp, shown, shown_command,
+    Change, ChangeState, FileType, Mount, Operation, Report, Size, Span, Timestamp, shown,
+    shown_command,
 };
 use sandweir_store::Filter;
 
@@ -123,7 +124,7 @@ pub fn limits(limits: &sandweir_model::Limits) -> String {
     )
 }
 
-fn change(change: &Change) -> String {
+pub fn change(change: &Change) -> String {
     let slash = if change.file_type == FileType::Folder {
         "/"
     } else {
@@ -215,7 +216,19 @@ fn words(report: &Report) -> String {
     fields.each("limits hit", &report.limits_hit);
     fields.each("mounts", report.mounts.iter().map(mount));
     fields.each("hidden", report.hidden.iter().map(shown));
-    fields.each("changes", report.changes.iter().map(change));
+    let with_state = |it: &Change| match it.state {
+        ChangeState::Quarantined => change(it),
+        state => format!("{} [{state}]", change(it)),
+    };
+    fields.each("changes", report.changes.iter().map(with_state));
+    let scans: Vec<_> = report.scans.iter().map(|scan| scan.name()).collect();
+    fields.each("scans", (!scans.is_empty()).then(|| scans.join(", ")));
+    fields.each(
+        "content",
+        report
+            .content_removed_at
+            .map(|time| format!("removed by gc at {time}")),
+    );
     fields.each("dropped", report.dropped.iter().map(shown));
     fields.each("notes", report.notes.iter().map(shown));
     fields.finish()

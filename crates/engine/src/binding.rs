@@ -92,7 +92,7 @@ impl Subject<'_> {
             .filter(|grant| grant.mode != MountMode::Throwaway);
         Ok(Petition {
             digest: self.digest(report, &review),
-            request: ReviewRequest::Action(review),
+            request: ReviewRequest::Action(Box::new(review)),
             bound: bound.map(|grant| grant.source.clone()).collect(),
             ttl: approvals.ttl.0,
             local: approvals.local,

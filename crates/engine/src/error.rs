@@ -16,6 +16,8 @@ pub enum Error {
     Sandbox(#[from] sandweir_sandbox::Error),
     #[error(transparent)]
     Policy(#[from] sandweir_policy::LoadError),
+    #[error(transparent)]
+    Release(#[from] sandweir_gate::release::Error),
     #[error("cannot {0}: {1}")]
     Io(&'static str, io::Error),
     #[error("{0}")]

@@ -39,6 +39,9 @@ pub trait Front {
     /// Starts to move the action's streams. All output is counted against `meter`.
     fn connect(&mut self, streams: Streams, meter: Arc<Meter>) -> io::Result<()>;
 
+    /// Tells of work that can take long. `all` is 0 where it is not known. Called often.
+    fn progress(&self, work: &str, done: u64, all: u64);
+
     /// Waits for the last output to be delivered.
     fn drain(&mut self, until: Instant) -> io::Result<Delivery>;
 }

@@ -30,7 +30,7 @@ pub struct Submission {
 pub(crate) struct Earlier {
     pub id: SandboxId,
     pub origin: sandweir_store::Origin,
-    pub changes: Digest,
+    pub changes: Option<Digest>,
 }
 
 pub(crate) struct Judged {
@@ -67,13 +67,7 @@ pub(crate) fn earlier(store: &Store, submission: &mut Submission) -> Result<Opti
         return Ok(None);
     };
     let id = store.find_started(&given, &submission.folder)?;
-    let (report, origin) = store.summary(id)?;
-    let Some(changes) = report.changes_digest else {
-        return Err(Error::Request(format!(
-            "{id} has left nothing to start from (its outcome is {}); see: sandweir list",
-            report.outcome
-        )));
-    };
+    let (report, origin) = crate::contents(store, id)?;
     let asked = submission.proposal.sandbox.workspace.as_ref();
     if asked.is_some_and(|asked| fs::canonicalize(asked).ok() != origin.workspace) {
         let theirs = origin
@@ -93,7 +87,7 @@ pub(crate) fn earlier(store: &Store, submission: &mut Submission) -> Result<Opti
     Ok(Some(Earlier {
         id,
         origin,
-        changes,
+        changes: report.changes_digest,
     }))
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use sandweir_gate::release;
 use sandweir_model::{Event, Identity, Outcome, SandboxId, Timestamp, exit};
 use sandweir_sandbox::process::{clear, kill_guest};
 use sandweir_store::{Context, Lease, Note, StateFolder, Store};
@@ -28,7 +29,13 @@ pub fn recover(store: &Store) -> Result<Vec<String>> {
             settle(store, id).err()?
         ))
     };
-    let warnings = known.into_iter().filter_map(failure).collect();
+    let mut warnings: Vec<_> = known.into_iter().filter_map(failure).collect();
+    if !store.open_releases()?.is_empty()
+        && let Some(lock) = store.folder().try_lock_releases()?
+    {
+        warnings
+            .extend(release::recover(store, &lock).unwrap_or_else(|error| vec![error.to_string()]));
+    }
     store.expire_approvals()?;
     Ok(warnings)
 }

@@ -1,12 +1,12 @@
 //! Waits for a person to decide a pending approval.
 
-use std::os::fd::AsFd;
+use std::{os::fd::AsFd, time::Duration};
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::retry_on_intr,
 };
-use sandweir_model::{Approval, ApprovalState, Timestamp};
+use sandweir_model::{Approval, ApprovalState, Timestamp, shown};
 use sandweir_store::{Judgement, Lease, Store};
 
 use crate::{Answer, Error, Front, Result, Reviewer, caller, recovery::killer};
@@ -14,7 +14,7 @@ use crate::{Answer, Error, Front, Result, Reviewer, caller, recovery::killer};
 /// Returns whether the approval was decided, and so whether asking again can end otherwise.
 pub(crate) fn wait(
     store: &Store,
-    lease: &Lease,
+    lease: Option<&Lease>,
     front: &mut dyn Front,
     pending: &Approval,
 ) -> Result<bool> {
@@ -31,15 +31,20 @@ pub(crate) fn wait(
     decided
 }
 
-fn watch(store: &Store, lease: &Lease, front: &mut dyn Front, pending: &Approval) -> Result<bool> {
+fn watch(
+    store: &Store,
+    lease: Option<&Lease>,
+    front: &mut dyn Front,
+    pending: &Approval,
+) -> Result<bool> {
     loop {
-        lease.was_woken();
+        lease.map(Lease::was_woken);
         let left = pending.expires_at.since(Timestamp::now());
         let interrupted = front
             .interruption()
             .map_err(Error::doing("read signals"))?
             .is_some();
-        if left.is_zero() || interrupted || killer(lease)?.is_some() {
+        if left.is_zero() || interrupted || lease.map(killer).transpose()?.flatten().is_some() {
             store.expire_approvals()?;
             return Ok(false);
         }
@@ -51,12 +56,13 @@ fn watch(store: &Store, lease: &Lease, front: &mut dyn Front, pending: &Approval
             Some(Answer::Reject { reason }) => (false, reason),
             Some(Answer::Later) => return Ok(false),
             None => {
-                let wakers = front.wakers().into_iter().chain([lease.as_fd()]);
+                let wakers = front.wakers().into_iter().chain(lease.map(Lease::as_fd));
                 let mut watched: Vec<_> = wakers
                     .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
                     .collect();
-                // The clock can jump, and a waker can be lost with the command that sent it.
-                let most = Timespec::try_from(left.min(std::time::Duration::from_secs(2))).ok();
+                // The clock can jump, and only a supervisor with a lease can be woken.
+                let pause = Duration::from_millis(lease.map_or(200, |_| 2000));
+                let most = Timespec::try_from(left.min(pause)).ok();
                 retry_on_intr(|| poll(&mut watched, most.as_ref()))
                     .map_err(Error::doing("wait for a reviewer"))?;
                 continue;
@@ -76,4 +82,17 @@ fn watch(store: &Store, lease: &Lease, front: &mut dyn Front, pending: &Approval
             Err(error) => return Err(error.into()),
         }
     }
+}
+
+/// What whoever asked is told.
+pub(crate) fn rejection(approval: &Approval) -> String {
+    let said = approval
+        .reason
+        .as_ref()
+        .map(|reason| format!(": {}", shown(reason)));
+    format!(
+        "a reviewer rejected {}{}",
+        approval.id,
+        said.unwrap_or_default()
+    )
 }

@@ -4,6 +4,7 @@ use std::{env, path::PathBuf};
 
 use sandweir_model::Identity;
 use sandweir_policy::{Policy, SYSTEM_POLICY, Source, locate};
+use sandweir_store::Origin;
 
 use crate::{Error, Result};
 
@@ -47,6 +48,17 @@ impl Settings {
             self.policy.as_deref(),
             usual.as_deref(),
         )?)
+    }
+
+    /// The policy for releasing a sandbox's changes, and the name that it was loaded by. With none
+    /// in force now, it is the one that the sandbox ran under: leaving out a flag widens nothing.
+    pub(crate) fn policy_for(&self, origin: &Origin) -> Result<(Policy, Option<PathBuf>)> {
+        let named = match self.policy_source()? {
+            Source::File(path) => Some(std::path::absolute(&path).unwrap_or(path)),
+            Source::Flags => origin.policy.clone(),
+        };
+        let source = named.clone().map_or(Source::Flags, Source::File);
+        Ok((Policy::load(&source, env::home_dir().as_deref())?, named))
     }
 
     pub fn load_policy(&self) -> Result<Policy> {

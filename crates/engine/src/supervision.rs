@@ -31,7 +31,7 @@ impl Supervision<'_> {
         front: &mut dyn Front,
         recorded: &mut Vec<Limit>,
     ) -> Result<Ending> {
-        let mut interrupted = None;
+        let (mut interrupted, mut has_started) = (None, false);
         loop {
             let until = interrupted.map_or(self.deadline, |(_, grace): (_, Instant)| {
                 grace.min(self.deadline)
@@ -41,6 +41,7 @@ impl Supervision<'_> {
             match sandbox.next(&wakers, until)? {
                 Happening::Nothing => {}
                 Happening::Started(streams) => {
+                    has_started = true;
                     front
                         .connect(streams, self.meter.clone())
                         .map_err(Error::doing("connect the standard streams"))?;
@@ -68,6 +69,10 @@ impl Supervision<'_> {
                 return Ok(Ending::Killed(by));
             }
             if let Some(signal) = front.interruption().map_err(Error::doing("read signals"))? {
+                // Until then there is no program to pass it on to, and none need start.
+                if !has_started {
+                    return Ok(Ending::Interrupted(signal));
+                }
                 sandbox.signal(signal)?;
                 interrupted.get_or_insert((signal, Instant::now() + GRACE));
             }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ApprovalId, BackendKind, Digest, Identity, Image, Layer, Limits, Mount, Never, Operation,
-    OsText, PolicyRef, Ruling, SandboxId, Scratch, Timestamp, User, names::named,
+    OsText, PolicyRef, ReleaseReview, Ruling, SandboxId, Scratch, Timestamp, User, names::named,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,7 +50,8 @@ named! {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum ReviewRequest {
-    Action(ActionReview),
+    Action(Box<ActionReview>),
+    Release(ReleaseReview),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use crate::{
     ApprovalId, BackendKind, Digest, Effect, Identity, Image, Layers, Limit, Limits, Mount,
-    Operation, OsText, Outcome, PolicyRef, Ruling, SandboxId, ScratchUse, Timestamp, Usage, User,
+    Operation, OsText, Outcome, PolicyRef, ReleaseKind, ReleaseOutcome, ReleasedFile, Ruling,
+    SandboxId, Scan, ScratchUse, Timestamp, Usage, User,
 };
 
 /// An event's `type` and `data`.
@@ -81,6 +82,26 @@ pub enum Event {
     SandboxKilled { by: Identity },
     #[serde(rename = "changes.frozen")]
     ChangesFrozen { entries: u64, digest: Digest },
+    #[serde(rename = "changes.inspected")]
+    ChangesInspected {
+        scans: Vec<Scan>,
+        pass: u64,
+        review: u64,
+        block: u64,
+    },
+    #[serde(rename = "file.released")]
+    FileReleased(ReleasedFile),
+    #[serde(rename = "file.rolled_back")]
+    FileRolledBack(ReleasedFile),
+    #[serde(rename = "release.refused")]
+    ReleaseRefused {
+        operation: ReleaseKind,
+        destination: OsText,
+        outcome: ReleaseOutcome,
+        reason: Option<String>,
+    },
+    #[serde(rename = "content.removed")]
+    ContentRemoved { bytes: u64 },
     #[serde(rename = "sandbox.ended")]
     SandboxEnded {
         outcome: Outcome,

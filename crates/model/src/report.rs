@@ -17,6 +17,7 @@ pub struct Report {
     pub labels: BTreeMap<String, String>,
     pub identity: Identity,
     pub policy: PolicyRef,
+    pub profile: Option<String>,
     pub action: Operation,
     pub intent: Option<String>,
     pub started_at: Timestamp,
@@ -49,6 +50,8 @@ pub struct Report {
     pub scans: Vec<Scan>,
     /// Of the frozen change set. There is none if the sandbox never ran, or its supervisor died.
     pub changes_digest: Option<Digest>,
+    /// When `gc` removed the frozen content. The list of changes stays.
+    pub content_removed_at: Option<Timestamp>,
     /// The top files and folders whose changes `.gitignore` kept out of `changes`.
     pub dropped: Vec<OsText>,
     pub alerts: Vec<Never>,

@@ -68,6 +68,8 @@ impl Store {
             .petition
             .filter(|_| application.effect == Effect::Ask);
         let survives = petition.map_or(Survives::ProcessDeath, |_| Survives::PowerLoss);
+        // A release that has begun ends first. Any later one sees what this approval covers.
+        let _turn = petition.map(|_| self.folder.lock_releases()).transpose()?;
         self.write(survives, |db| {
             let mut steps = Vec::new();
             let approval =
@@ -121,7 +123,7 @@ impl Store {
     }
 
     /// The approval that stands for this digest: just now spent, pending, rejected, or new.
-    fn approval_for(
+    pub(crate) fn approval_for(
         &self,
         db: &Transaction<'_>,
         report: &Report,

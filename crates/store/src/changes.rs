@@ -38,6 +38,8 @@ pub struct Frozen {
     pub media_type: Option<String>,
     /// What the host held, where that is known: the base is [`Base::Unchanged`].
     pub before: Option<Before>,
+    /// Whether it is in the workspace now. One that was only exported is released, and not applied.
+    pub applied: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,6 +124,7 @@ impl Frozen {
             state: parsed(row, 14)?,
             inode: row.get(15)?,
             media_type: row.get(16)?,
+            applied: row.get(18)?,
             before: (row.get_ref(17)?.as_str().ok().map(serde_json::from_str)).transpose()?,
         })
     }
@@ -134,7 +137,7 @@ pub(crate) fn insert(db: &Transaction<'_>, id: SandboxId, frozen: &[Frozen]) -> 
     let query = "SELECT number FROM sandboxes WHERE id = ?";
     let sandbox: i64 = db.query_row(query, [id.to_string()], |row| row.get(0))?;
     let mut insert =
-        db.prepare("INSERT INTO changes VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)")?;
+        db.prepare("INSERT INTO changes VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)")?;
     for entry in frozen {
         insert.execute(params![
             sandbox,
@@ -159,6 +162,7 @@ pub(crate) fn insert(db: &Transaction<'_>, id: SandboxId, frozen: &[Frozen]) -> 
                 .as_ref()
                 .map(serde_json::to_string)
                 .transpose()?,
+            entry.applied,
         ])?;
     }
     Ok(())

@@ -3,6 +3,8 @@
 //! ```text
 //! sandweir.db      reports, changes, events, approvals (SQLite; `user_version` is its format)
 //! packs/ID         a sandbox's frozen content
+//! undo/ID          what its applies replaced
+//! release.lock     held by whoever writes to the host
 //! approvals/ID     a pending approval's whole request
 //! run/ID.lock      held by a living supervisor, with notes on what it has made
 //! run/ID.sock      wakes that supervisor
@@ -20,6 +22,8 @@ mod events;
 mod folder;
 mod lease;
 mod pack;
+mod quarantine;
+mod releases;
 mod sandboxes;
 
 pub use admission::{Admission, Application, Permit, Petition};
@@ -31,4 +35,6 @@ pub use events::{Context, StoredEvent};
 pub use folder::StateFolder;
 pub use lease::{Lease, Note};
 pub use pack::{Blob, Pack, PackWriter};
+pub use quarantine::Stored;
+pub use releases::{Clearance, Phase, Release, ReleaseLock};
 pub use sandboxes::{Filter, Origin};

@@ -21,7 +21,11 @@ use crate::{
 const CHUNK_BYTES: usize = 128 * 1024;
 
 impl StateFolder {
-    fn pack_path(&self, id: SandboxId) -> PathBuf {
+    pub(crate) fn undo_path(&self, id: SandboxId) -> PathBuf {
+        self.path().join("undo").join(id.to_string())
+    }
+
+    pub(crate) fn pack_path(&self, id: SandboxId) -> PathBuf {
         self.path().join("packs").join(id.to_string())
     }
 
@@ -34,6 +38,23 @@ impl StateFolder {
             known: HashMap::new(),
             chunk: Vec::new(),
         }
+    }
+
+    /// Adds to what a sandbox's applies have replaced. The caller holds the lock on releases.
+    pub fn append_undo(&self, id: SandboxId) -> Result<PackWriter> {
+        let path = self.undo_path(id);
+        let file = create_private(&path, false)?;
+        Ok(PackWriter {
+            length: file.metadata().at(&path)?.len(),
+            file: Some(BufWriter::with_capacity(CHUNK_BYTES, file)),
+            path,
+            ..self.write_pack(id)
+        })
+    }
+
+    pub fn read_undo(&self, id: SandboxId) -> Pack {
+        let (path, file) = (self.undo_path(id), OnceLock::new());
+        Pack { path, file }
     }
 
     pub fn read_pack(&self, id: SandboxId) -> Pack {
@@ -95,6 +116,17 @@ impl PackWriter {
         self.known.insert(digest, position);
         self.length += size;
         Ok((Content { digest, position }, size))
+    }
+
+    pub fn finish_durably(mut self) -> Result<()> {
+        let sync = |file: &mut BufWriter<File>| {
+            file.flush()?;
+            file.get_ref().sync_all()?;
+            self.path
+                .parent()
+                .map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+        };
+        self.file.as_mut().map_or(Ok(()), sync).at(&self.path)
     }
 
     pub fn finish(self) -> Result<()> {

@@ -93,6 +93,9 @@ impl Store {
         self.write(Survives::ProcessDeath, |db| {
             save(db, report, origin)?;
             changes::insert(db, report.id, frozen)?;
+            if !frozen.is_empty() {
+                self.measure(db, report.id)?;
+            }
             db.execute("DELETE FROM running WHERE id = ?", [report.id.to_string()])?;
             self.append(db, context, &events)
         })
@@ -105,21 +108,20 @@ impl Store {
         Ok(ids.collect::<rusqlite::Result<_>>()?)
     }
 
-    /// The running sandbox, if any, whose approval covers `target`. A release must leave it alone.
-    pub fn holder_of(&self, target: &Path) -> Result<Option<SandboxId>> {
+    /// The host paths that running sandboxes' approvals cover. A release must leave them alone.
+    pub fn held_paths(&self) -> Result<Vec<(SandboxId, PathBuf)>> {
         let mut statement = self.db.prepare("SELECT id, bound FROM running")?;
+        let mut held = Vec::new();
         for row in
             statement.query_map([], |row| Ok((parsed(row, 0)?, row.get::<_, Vec<u8>>(1)?)))?
         {
             let (id, bound) = row?;
-            let mut paths = bound
+            let paths = bound
                 .split(|byte| *byte == 0)
                 .filter(|path| !path.is_empty());
-            if paths.any(|path| target.starts_with(OsStr::from_bytes(path))) {
-                return Ok(Some(id));
-            }
+            held.extend(paths.map(|bytes| (id, path(bytes.into()))));
         }
-        Ok(None)
+        Ok(held)
     }
 
     /// Takes an ID, a unique prefix, or `last`: the newest that was started from `folder`.

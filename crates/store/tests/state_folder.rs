@@ -44,7 +44,7 @@ fn what_an_approval_covers_is_held_while_its_sandbox_runs() {
     let folder = tempfile::tempdir().unwrap();
     let store = open(folder.path()).unwrap();
     let mut report: Report = example();
-    let (context, file) = (Context::of(&report, None), Path::new("/srv/app/src/a.py"));
+    let context = Context::of(&report, None);
     let origin = Origin {
         folder: "/".into(),
         workspace: None,
@@ -71,7 +71,7 @@ fn what_an_approval_covers_is_held_while_its_sandbox_runs() {
     let Admission::Pending(approval) = store.admit(&mut report, &application).unwrap() else {
         panic!("it needs an approval");
     };
-    assert_eq!(store.holder_of(file).unwrap(), None);
+    assert_eq!(store.held_paths().unwrap(), []);
 
     let judgement = Judgement {
         approve: true,
@@ -83,16 +83,13 @@ fn what_an_approval_covers_is_held_while_its_sandbox_runs() {
         store.admit(&mut report, &application).unwrap(),
         Admission::Permitted(_)
     ));
-    assert_eq!(store.holder_of(file).unwrap(), Some(report.id));
-    assert_eq!(
-        store.holder_of(Path::new("/srv/application")).unwrap(),
-        None
-    );
+    let held = petition.bound.iter().map(|path| (report.id, path.clone()));
+    assert_eq!(store.held_paths().unwrap(), held.collect::<Vec<_>>());
 
     store
         .end(&report, &origin, &context, Vec::new(), &[])
         .unwrap();
-    assert_eq!(store.holder_of(file).unwrap(), None);
+    assert_eq!(store.held_paths().unwrap(), []);
 }
 
 #[test]

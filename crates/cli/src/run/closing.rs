@@ -89,16 +89,20 @@ fn changes(report: &Report) -> Option<String> {
     } else {
         String::new()
     };
-    let verdicts = match changes
-        .iter()
-        .filter(|change| change.verdict == Verdict::Block)
-        .count()
-    {
-        0 => "all quarantined".into(),
-        blocked => format!("{blocked} blocked"),
+    let with = |verdict| {
+        changes
+            .iter()
+            .filter(|change| change.verdict == verdict)
+            .count()
+    };
+    let verdicts = match (with(Verdict::Review), with(Verdict::Block)) {
+        (0, 0) => "all pass".into(),
+        (held, 0) => format!("{held} held for review"),
+        (0, blocked) => format!("{blocked} blocked"),
+        (held, blocked) => format!("{blocked} blocked, {held} held for review"),
     };
     Some(format!(
-        "{} changed{deleted}, {verdicts} (sandweir show last)",
+        "{} changed{deleted}, {verdicts} (sandweir diff last)",
         count(changes.len(), "file")
     ))
 }

@@ -21,6 +21,7 @@ use sandweir_store::StateFolder;
 use super::prompt::{self, Prompt};
 use crate::{
     output::{say, say_raw},
+    progress::Progress,
     streams::{Ending, Relay, terminal},
 };
 
@@ -31,21 +32,24 @@ pub struct Console {
     wait: bool,
     held: Option<(Signals, StateFolder)>,
     prompt: Option<Prompt>,
+    progress: Progress,
 }
 
 impl Console {
     /// With `carried_input`, output is captured. Without, all three streams pass through.
-    pub fn new(carried_input: Option<String>, wait: bool) -> Self {
+    pub fn new(carried_input: Option<String>, wait: bool, quiet: bool) -> Self {
         Self {
             relay: Relay::new(carried_input),
             wait,
             held: None,
             prompt: None,
+            progress: Progress::new(quiet),
         }
     }
 
     /// Puts the terminal back.
     pub fn finish(self) -> Ending {
+        self.progress.wipe();
         self.relay.finish()
     }
 
@@ -106,6 +110,7 @@ impl Front for Console {
     }
 
     fn present(&mut self, approval: &Approval) -> io::Result<()> {
+        self.progress.wipe();
         match prompt::keyboard().filter(|_| approval.local) {
             Some(keyboard) => {
                 let turn = terminal::turn(self.state()?, rustix::stdio::stderr())?;
@@ -136,6 +141,11 @@ impl Front for Console {
     fn connect(&mut self, streams: Streams, meter: Arc<Meter>) -> io::Result<()> {
         let state = self.state()?.clone();
         self.relay.connect(streams, &meter, &state)
+    }
+
+    fn progress(&self, work: &str, done: u64, all: u64) {
+        self.progress
+            .tell(work, done, all, !self.relay.is_mid_line());
     }
 
     fn drain(&mut self, until: Instant) -> io::Result<Delivery> {

@@ -10,12 +10,15 @@ mod result;
 use std::path::PathBuf;
 
 use clap::Args;
-use sandweir_engine::{Error, Result, Settings};
-use sandweir_model::exit;
+use sandweir_engine::{Error, ReleaseRequest, Result, Settings};
+use sandweir_model::{Outcome, Report, exit};
 
-pub use self::request::Request;
-use self::{console::Console, report_file::ReportFile};
-use crate::output::{Output, json, say, say_raw};
+use self::report_file::ReportFile;
+pub use self::{console::Console, request::Request};
+use crate::{
+    output::{Output, json, say, say_raw},
+    release,
+};
 
 #[derive(Debug, Args)]
 #[command(
@@ -30,6 +33,9 @@ pub struct Flags {
     /// If an approval is needed, wait until it is decided
     #[arg(long)]
     wait: bool,
+    /// Apply the changes if the command exits 0
+    #[arg(long, help_heading = "Files")]
+    apply: bool,
 }
 
 pub fn run(settings: &Settings, out: Output, flags: Flags) -> Result<u8> {
@@ -43,23 +49,54 @@ pub fn run(settings: &Settings, out: Output, flags: Flags) -> Result<u8> {
     submission.report_file = report_file.as_ref().and_then(ReportFile::real_path);
     let carried_input =
         is_proposal.then(|| submission.proposal.action.stdin.clone().unwrap_or_default());
-    let mut console = Console::new(carried_input, flags.wait);
-    let finished = sandweir_engine::run(settings, submission, unreadable, &mut console)?;
+    let request = &submission.proposal.sandbox;
+    if flags.apply && unreadable.is_none() && request.workspace.is_none() && request.from.is_none()
+    {
+        return Err(Error::Request(
+            "--apply needs a workspace to apply to; add: -w .".into(),
+        ));
+    }
+    let mut console = Console::new(carried_input, flags.wait, out.quiet);
+    let mut finished = sandweir_engine::run(settings, submission, unreadable, &mut console)?;
     let ending = console.finish();
 
-    let report = &finished.report;
-    let written = report_file.map_or(Ok(()), |file| file.write(&json(report)?));
+    let report = &mut finished.report;
+    let applies = flags.apply
+        && (report.outcome, report.exit_code) == (Outcome::Exited, Some(0))
+        && !report.changes.is_empty();
     let lines = closing::lines(report, out.quiet);
     if ending.is_mid_line && !lines.is_empty() {
         say_raw(b"\n");
     }
     lines.iter().for_each(|line| say(line));
+    let code = match applies {
+        true => apply(settings, out, report, flags.wait),
+        false => Ok(report.exit_code.unwrap_or(exit::FAILED)),
+    };
+    let written = report_file.map_or(Ok(()), |file| file.write(&json(report)?));
     if is_proposal {
         out.text(json(&result::ActionResult::new(
             &finished,
             &ending.captured,
         ))?)?;
     }
-    written?;
-    Ok(report.exit_code.unwrap_or(exit::FAILED))
+    written.and(code)
+}
+
+/// The report keeps the workload's own exit code, and tells by its changes' states what was applied.
+fn apply(settings: &Settings, out: Output, report: &mut Report, wait: bool) -> Result<u8> {
+    let store = out.open_store(settings)?;
+    let mut console = Console::new(None, wait, out.quiet);
+    let result = sandweir_engine::release(
+        settings,
+        &store,
+        report.id,
+        &ReleaseRequest::default(),
+        &mut console,
+    )?;
+    console.finish();
+    release::tell(out, &result);
+    *report = store.report(report.id)?;
+    report.approval_id = result.approval_id.or(report.approval_id);
+    Ok(result.outcome.exit_code())
 }

@@ -14,7 +14,7 @@ use rustix::{
     termios::{QueueSelector, tcflush},
 };
 use sandweir_engine::Answer;
-use sandweir_model::Approval;
+use sandweir_model::{Approval, ReviewRequest};
 
 use crate::{approvals, streams::terminal};
 
@@ -49,9 +49,14 @@ impl Prompt {
         // What was typed before the question stood cannot be an answer to it.
         tcflush(&keyboard, QueueSelector::IFlush)?;
         let request = approvals::words(approval);
+        let verb = if let Some(ReviewRequest::Release(_)) = approval.request {
+            "Release"
+        } else {
+            "Run"
+        };
         write!(
             io::stderr(),
-            "{PLAIN_TEXT}sandweir: this needs an approval\n{request}\nRun it once? [y/N, or n and a reason] "
+            "{PLAIN_TEXT}sandweir: this needs an approval\n{request}\n{verb} it once? [y/N, or n and a reason] "
         )?;
         Ok(Self {
             keyboard,

@@ -39,6 +39,8 @@ pub struct Relay {
     /// Hangs up when the last output thread ends.
     flowing: Option<OwnedFd>,
     terminal: Option<Terminal>,
+    /// Closing it ends the input thread, which would otherwise take the answer to a later question.
+    listening: Option<OwnedFd>,
 }
 
 pub struct Ending {
@@ -81,6 +83,7 @@ impl Relay {
             shared: Arc::default(),
             flowing: None,
             terminal: None,
+            listening: None,
         }
     }
 
@@ -116,7 +119,7 @@ impl Relay {
             };
             outputs.push((main.try_clone()?, sink, is_merged || !is_output));
             if self.is_interactive() {
-                pump::input(main.try_clone()?, &shared)?;
+                self.listening = Some(pump::input(main.try_clone()?, &shared)?);
             }
         }
         let carried = self.carried_input.take();
@@ -137,7 +140,7 @@ impl Relay {
             (Some(mut pipe), Some(text)) => {
                 pump::spawn(move || drop(pipe.write_all(text.as_bytes())))?
             }
-            (Some(pipe), None) => pump::input(pipe, &shared)?,
+            (Some(pipe), None) => self.listening = Some(pump::input(pipe, &shared)?),
             (None, _) => {}
         }
         let (flowing, alive) = pipe_with(PipeFlags::CLOEXEC)?;
@@ -166,6 +169,10 @@ impl Relay {
     /// What made the relay lose data, if anything did.
     pub fn failure(&self) -> Option<io::Error> {
         locked(&self.shared.failure).take()
+    }
+
+    pub fn is_mid_line(&self) -> bool {
+        self.shared.is_mid_line.load(Ordering::SeqCst)
     }
 
     pub fn finish(self) -> Ending {

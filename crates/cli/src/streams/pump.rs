@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{self, Read, Write},
-    os::fd::BorrowedFd,
+    os::fd::{BorrowedFd, OwnedFd},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering},
@@ -15,6 +15,7 @@ use std::{
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::Errno,
+    pipe::{PipeFlags, pipe_with},
     stdio::stdin,
     termios::isatty,
 };
@@ -78,11 +79,22 @@ fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-pub fn input(mut to: File, shared: &Arc<Shared>) -> io::Result<()> {
+/// It goes on until the returned descriptor is closed.
+pub fn input(mut to: File, shared: &Arc<Shared>) -> io::Result<OwnedFd> {
+    let (closed, listening) = pipe_with(PipeFlags::CLOEXEC)?;
     let shared = shared.clone();
     spawn(move || {
         let mut chunk = vec![0; CHUNK_BYTES];
         loop {
+            let mut watched = [
+                PollFd::new(&closed, PollFlags::IN),
+                PollFd::from_borrowed_fd(stdin(), PollFlags::IN),
+            ];
+            if poll(&mut watched, None).is_ok()
+                && watched.first().is_some_and(|it| !it.revents().is_empty())
+            {
+                return;
+            }
             match patiently(stdin(), PollFlags::IN, || {
                 rustix::io::read(stdin(), &mut chunk[..])
             }) {
@@ -107,7 +119,8 @@ pub fn input(mut to: File, shared: &Arc<Shared>) -> io::Result<()> {
                 Ok(_) => {}
             }
         }
-    })
+    })?;
+    Ok(listening)
 }
 
 /// Ends by closing `source`, so a workload whose reader has gone meets a broken pipe as it would

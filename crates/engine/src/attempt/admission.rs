@@ -1,6 +1,6 @@
 //! From a proposal to a permit, a denial, or a request for approval.
 
-use sandweir_model::{Approval, Effect, Outcome, exit, shown};
+use sandweir_model::{Approval, Effect, Outcome, exit};
 use sandweir_policy::{Decision, Policy, Source};
 use sandweir_sandbox::{Backend, Machine, process::Process, workspace::Earlier};
 use sandweir_store::{Admission, Application, Lease, Petition, Store};
@@ -25,7 +25,7 @@ impl Attempt {
         let earlier = gateway::earlier(store, &mut submission)?;
         self.report.from = earlier.as_ref().map(|earlier| earlier.id);
         let mut round = |attempt: &mut Self, front: &mut dyn Front, is_first| {
-            attempt.origin.base_ns = earlier.as_ref().map_or_else(now_ns, |it| it.origin.base_ns);
+            attempt.origin.base_ns = now_ns();
             attempt.round(
                 &mut submission,
                 earlier.as_ref(),
@@ -37,7 +37,7 @@ impl Attempt {
         let Some(pending) = round(self, front, true)? else {
             return Ok(());
         };
-        if !review::wait(store, lease, front, &pending)? {
+        if !review::wait(store, Some(lease), front, &pending)? {
             return self.stop_waiting(store, lease, &pending);
         }
         // Anything may have changed during the wait, the policy too. So all is judged again.
@@ -88,7 +88,7 @@ impl Attempt {
             }),
             scratch,
             layers: backend.layers(),
-            earlier: earlier.map(|earlier| earlier.changes),
+            earlier: earlier.and_then(|earlier| earlier.changes),
         };
         let petition = || {
             let can_be_asked =
@@ -118,13 +118,15 @@ impl Attempt {
             keep: &keep,
             approved: petition.map(|petition| petition.digest),
         };
-        let left = |id| {
-            store.frozen(id).map(|frozen| Earlier {
+        let left = |earlier: &gateway::Earlier| {
+            let (pack, base_ns) = (state.read_pack(earlier.id), earlier.origin.base_ns);
+            store.frozen(earlier.id).map(|frozen| Earlier {
                 frozen,
-                pack: state.read_pack(id),
+                pack,
+                base_ns,
             })
         };
-        let earlier = earlier.map(|earlier| left(earlier.id)).transpose()?;
+        let earlier = earlier.map(left).transpose()?;
         self.execute(&execution, &backend, permit, earlier, front)
             .map(|()| None)
     }
@@ -173,20 +175,7 @@ impl Attempt {
             Admission::Permitted(_) => return Ok(admission),
             Admission::Denied => (exit::DENIED, gateway::reasons(policy, decision)),
             Admission::Pending(_) => (exit::APPROVAL_NEEDED, gateway::reasons(policy, decision)),
-            Admission::Rejected(approval) => {
-                let said = approval
-                    .reason
-                    .as_ref()
-                    .map(|reason| format!(": {}", shown(reason)));
-                (
-                    exit::DENIED,
-                    format!(
-                        "a reviewer rejected {}{}",
-                        approval.id,
-                        said.unwrap_or_default()
-                    ),
-                )
-            }
+            Admission::Rejected(approval) => (exit::DENIED, review::rejection(approval)),
         };
         self.conclude(self.report.outcome, code, Some(reason));
         Ok(admission)

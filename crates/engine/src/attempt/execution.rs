@@ -1,4 +1,4 @@
-//! From a permit to a frozen change set.
+//! From a permit to a sandbox that has stopped.
 
 use std::{
     sync::Arc,
@@ -9,9 +9,9 @@ use sandweir_model::{Digest, Event, Limit, Outcome, Scratch, Usage, exit};
 use sandweir_policy::Policy;
 use sandweir_sandbox::{
     Backend, Grant, Machine, Program, Remains, Sandbox, Spec, Status,
-    workspace::{self, Earlier, Freezing, Patterns},
+    workspace::{self, Earlier, Patterns},
 };
-use sandweir_store::{Frozen, Lease, Permit, Store};
+use sandweir_store::{Lease, Permit, Store};
 
 use super::Attempt;
 use crate::{
@@ -63,6 +63,11 @@ impl Attempt {
             script: command.script,
             state: store.folder(),
         };
+        let unapplied = |earlier: &Earlier| {
+            let rows = earlier.frozen.iter().filter(|row| !row.applied);
+            (rows.map(|row| row.path.clone()).collect(), earlier.base_ns)
+        };
+        let inherited = earlier.as_ref().map(unapplied).unwrap_or_default();
         let prepared = self.prepare(execution, backend, permit, &spec, earlier);
         // A kill before this point may have found no process to end, or made the start fail.
         if let Some(by) = killer(lease)? {
@@ -119,7 +124,7 @@ impl Attempt {
             ..remains.usage
         };
         self.report.limits_hit = remains.limits_hit.clone();
-        let frozen = self.freeze(execution, &remains);
+        let frozen = self.freeze(execution, &remains, inherited, front);
 
         let soon = Instant::now() + LAST_OUTPUT;
         let is_urgent = ending.as_ref().map_or(true, Ending::is_urgent);
@@ -180,28 +185,6 @@ impl Attempt {
             })?;
         }
         Ok(sandbox)
-    }
-
-    fn freeze(&mut self, execution: &Execution<'_>, remains: &Remains) -> Result<()> {
-        self.unwritten.extend(remains.last_events.iter().cloned());
-        let freezing = Freezing {
-            layout: execution.subject.layout,
-            keep: execution.keep,
-            resumable: self.report.resumable,
-            base_ns: self.origin.base_ns,
-            spare: execution.subject.decision.terms.limits.disk,
-            policy: self.origin.policy.as_deref(),
-        };
-        let pack = execution.store.folder().write_pack(self.report.id);
-        let set = workspace::freeze(remains, &freezing, pack)?;
-        let (entries, digest) = (set.frozen.len() as u64, Frozen::digest(&set.frozen));
-        self.unwritten
-            .push(Event::ChangesFrozen { entries, digest });
-        self.report.changes_digest = Some(digest);
-        self.report.dropped = set.dropped.into_iter().map(Into::into).collect();
-        self.report.notes.extend(set.notes);
-        self.frozen = set.frozen;
-        Ok(())
     }
 
     fn account(

@@ -2,6 +2,7 @@
 
 mod admission;
 mod execution;
+mod freezing;
 
 use std::{collections::BTreeSet, time::UNIX_EPOCH};
 
@@ -119,6 +120,8 @@ impl Attempt {
             changes: Vec::new(),
             scans: Vec::new(),
             changes_digest: None,
+            content_removed_at: None,
+            profile: request.profile.clone(),
             dropped: Vec::new(),
             alerts: Vec::new(),
             notes: Vec::new(),

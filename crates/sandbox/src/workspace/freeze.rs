@@ -90,7 +90,7 @@ impl Walk<'_> {
         let mut place = place.clone();
         if let Some(host) = host {
             let stat = rustix::fs::fstat(host).doing_at("read", &place.path)?;
-            place.host_has_changed = self.is_later(&stat);
+            place.host_has_changed = self.is_later(&stat, &place.path);
         }
         let in_place = view
             .lower
@@ -171,9 +171,12 @@ impl Walk<'_> {
                 }
                 None => Base::Absent,
                 // A folder's time changes with its entries, and those are judged one by one.
-                Some(before) if !is_folder(&before) && self.is_later(&before) => Base::Unknown,
+                Some(before) if !is_folder(&before) && self.is_later(&before, &place.path) => {
+                    Base::Unknown
+                }
                 Some(_) => Base::Unchanged,
             },
+            before: None,
             listed: true,
         };
         let too_long = place.path.as_os_str().len() > LONGEST_PATH_BYTES;
@@ -202,37 +205,38 @@ impl Walk<'_> {
             leaves_something = self.folder(&inner, host.as_ref(), &place)?;
         }
         let has_changes_below = self.recorder.count() > count;
-        match (&seen, file_type(&stat)) {
+        let is_folder_now = file_type(&stat) == FileType::Folder;
+        let is_unchanged = |seen: &Seen<'_>| match host.zip(before) {
+            Some((_, before)) if is_folder_now => was_folder && mode(&before) == mode(&stat),
+            Some((host, before)) => is_same(seen, (host, &before), name),
+            None => false,
+        };
+        match &seen {
             _ if area.is_none() => return Ok(true),
-            (None, _) if leaves_something => return Ok(true),
-            (None, _) => {
-                difference.listed = !has_changes_below;
-                self.recorder.bare(&difference, None);
+            None if leaves_something => return Ok(true),
+            Some(seen) if is_unchanged(seen) => return Ok(area != Some(self.area)),
+            None => difference.listed = !has_changes_below,
+            Some(_) if is_folder_now => {
+                let implied = before.is_none() && mode(&stat) == 0o755;
+                difference.listed = !(implied && (has_changes_below || leaves_something));
             }
-            (Some(_), FileType::Folder) => {
-                if !before.is_some_and(|before| was_folder && mode(&before) == mode(&stat)) {
-                    let implied = before.is_none() && mode(&stat) == 0o755;
-                    difference.listed = !(implied && (has_changes_below || leaves_something));
-                    self.recorder.bare(&difference, None);
-                }
-            }
-            (Some(_), FileType::Special) => self.recorder.bare(&difference, None),
-            (Some(seen), _) => {
-                if !host
-                    .zip(before)
-                    .is_some_and(|(host, before)| is_same(seen, (host, &before), name))
-                {
-                    if leaves_something {
-                        difference.base = Base::Hidden;
-                    }
-                    self.recorder.with_content(
-                        &difference,
-                        (seen.folder, name),
-                        seen.in_scratch,
-                    )?;
-                }
-            }
+            Some(_) if leaves_something => difference.base = Base::Hidden,
+            Some(_) => {}
         }
+        if let Some((host, before)) = host.zip(before)
+            && (difference.area, difference.base) == (Area::Workspace, Base::Unchanged)
+        {
+            difference.before = self.recorder.before((host, name), &before)?;
+            difference.base = difference.before.map_or(Base::Unknown, |_| Base::Unchanged);
+        }
+        match seen.filter(|_| matches!(file_type(&stat), FileType::File | FileType::Link)) {
+            Some(seen) => {
+                self.recorder
+                    .with_content(&difference, (seen.folder, name), seen.in_scratch)?
+            }
+            None => self.recorder.bare(&difference, None),
+        }
+        (self.freezing.progress)(self.recorder.count() as u64);
         Ok(area != Some(self.area))
     }
 
@@ -266,8 +270,14 @@ impl Walk<'_> {
                 .any(|grant| grant.target == top.join(path))
     }
 
-    fn is_later(&self, host: &Stat) -> bool {
-        nanoseconds(host.st_ctime, host.st_ctime_nsec) > self.freezing.base_ns
+    fn is_later(&self, host: &Stat, path: &Path) -> bool {
+        let (inherited, their_ns) = &self.freezing.inherited;
+        let base_ns = if inherited.contains(path) {
+            *their_ns
+        } else {
+            self.freezing.base_ns
+        };
+        nanoseconds(host.st_ctime, host.st_ctime_nsec) > base_ns
     }
 }
 

@@ -8,6 +8,7 @@ mod patterns;
 mod recorder;
 mod restore;
 mod view;
+mod way;
 
 pub use advice::advice;
 pub use freeze::freeze;
@@ -15,6 +16,7 @@ pub(crate) use hiding::Hiding;
 pub use patterns::Patterns;
 pub use recorder::{ChangeSet, Freezing};
 pub use restore::{Earlier, feed};
+pub use way::way_to;
 
 /// The folders of scratch that hold the workspace's writes and the home folder.
 pub(crate) const UPPER: &str = "upper";

@@ -1,20 +1,20 @@
 //! Collects a change set within its bounds, and copies content into the pack.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     ffi::OsStr,
-    fs::{self, File},
+    fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
 };
 
 use rustix::fs::{AtFlags, Stat};
 use sandweir_model::{
-    Area, Base, ChangeKind, ChangeState, FileType, Finding, FindingKind, Size, Verdict,
+    Area, Base, ChangeKind, ChangeState, Digest, FileType, Finding, FindingKind, Size, Verdict,
 };
-use sandweir_store::{Content, Frozen, PackWriter};
+use sandweir_store::{Before, Content, Frozen, PackWriter};
 
-use super::Patterns;
+use super::{Patterns, way_to};
 use crate::{
     Layout, Result,
     error::Doing,
@@ -23,15 +23,20 @@ use crate::{
 
 const MOST_ENTRIES: usize = 1_000_000;
 const MOST_DROPPED: usize = 100;
+/// Of a larger host file only the digest is kept, since no diff or merge would take it.
+const LARGEST_BASE_BYTES: u64 = 8 << 20;
 
 /// What to freeze.
-#[derive(Debug)]
 pub struct Freezing<'a> {
     pub layout: &'a Layout,
     pub keep: &'a Patterns,
     pub resumable: bool,
     /// A host file that changed after this time has an unknown base.
     pub base_ns: i64,
+    /// The paths that came from an earlier sandbox, and the time that counts for them.
+    pub inherited: (HashSet<PathBuf>, i64),
+    /// Called with the number of paths so far.
+    pub progress: &'a dyn Fn(u64),
     /// Bounds the bytes that took no room in scratch: holes, and host files in a renamed folder.
     pub spare: Size,
     /// The policy file, by the absolute name that it was loaded by.
@@ -53,12 +58,15 @@ pub(super) struct Difference<'a> {
     pub kind: ChangeKind,
     pub stat: &'a Stat,
     pub base: Base,
+    pub before: Option<Before>,
     pub listed: bool,
 }
 
 pub(super) struct Recorder {
     pack: PackWriter,
     spare: u64,
+    /// As much again may go to what the host held.
+    spare_for_bases: u64,
     /// The policy file and each folder and link on the way to it, relative to the workspace.
     policy: Vec<PathBuf>,
     /// Files with several names, by device and inode.
@@ -86,26 +94,6 @@ pub(super) fn nanoseconds(seconds: i64, nanoseconds: u64) -> i64 {
         .saturating_add_unsigned(nanoseconds)
 }
 
-/// Every name that the kernel passes on the way to `path`. Changing any one changes what it means.
-fn way_to(path: &Path) -> Vec<PathBuf> {
-    const MOST_STEPS: usize = 1024;
-    let (mut way, mut waiting) = (Vec::new(), vec![path.to_owned()]);
-    while let Some(path) = waiting.pop().filter(|_| way.len() < MOST_STEPS) {
-        for step in path.ancestors() {
-            let folder = step
-                .parent()
-                .and_then(|folder| fs::canonicalize(folder).ok());
-            if let Some((folder, name)) = folder.zip(step.file_name())
-                && !way.contains(&folder.join(name))
-            {
-                waiting.extend(fs::read_link(step).map(|target| folder.join(target)));
-                way.push(folder.join(name));
-            }
-        }
-    }
-    way
-}
-
 /// Opens a file, also one in scratch that the workload made unreadable. Its mode is put back,
 /// since the file may have another name that is still to be looked at.
 fn open(folder: &Folder, name: &OsStr, stat: &Stat, in_scratch: bool) -> io::Result<File> {
@@ -125,6 +113,7 @@ impl Recorder {
         Self {
             pack,
             spare: freezing.spare.0,
+            spare_for_bases: freezing.spare.0,
             policy: freezing
                 .policy
                 .into_iter()
@@ -149,6 +138,40 @@ impl Recorder {
         if dropped.len() < MOST_DROPPED && dropped.last().is_none_or(|last| last != path) {
             dropped.push(path.into());
         }
+    }
+
+    /// What the host holds at a path that changed. If it is written to meanwhile, that is unknown.
+    pub(super) fn before(
+        &mut self,
+        (folder, name): (&Folder, &OsStr),
+        stat: &Stat,
+    ) -> Result<Option<Before>> {
+        let size = stat.st_size as u64;
+        let mut before = Before {
+            file_type: file_type(stat),
+            mode: mode(stat),
+            size,
+            digest: None,
+            content: None,
+        };
+        let source: io::Result<Box<dyn Read>> = match before.file_type {
+            FileType::File => folder.file(name).map(|file| Box::new(file.take(size)) as _),
+            FileType::Link => folder
+                .link(name)
+                .map(|target| Box::new(io::Cursor::new(target)) as _),
+            FileType::Folder | FileType::Special => return Ok(Some(before)),
+        };
+        match source {
+            Ok(source) if size <= LARGEST_BASE_BYTES.min(self.spare_for_bases) => {
+                self.spare_for_bases -= size;
+                before.content = Some(self.pack.add(source)?.0);
+                before.digest = before.content.map(|content| content.digest);
+            }
+            source => before.digest = source.and_then(Digest::of_reader).ok(),
+        }
+        let stamp = |stat: &Stat| (stat.st_ino, stat.st_ctime, stat.st_ctime_nsec);
+        let now = folder.stat(name).doing_at("read", name.as_ref())?;
+        Ok((now.as_ref().map(stamp) == Some(stamp(stat))).then_some(before))
     }
 
     /// Records a difference that has no content, or whose content is lost for a reason.
@@ -223,6 +246,7 @@ impl Recorder {
             kind,
             stat,
             base,
+            before,
             listed,
         } = *difference;
         let file_type = file_type(stat);
@@ -279,7 +303,8 @@ impl Recorder {
             state: ChangeState::Quarantined,
             inode: None,
             media_type: None,
-            before: None,
+            before,
+            applied: false,
         });
     }
 

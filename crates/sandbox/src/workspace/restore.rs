@@ -11,7 +11,7 @@ use std::{
 };
 
 use sandweir_guest::{Channel, Entry, Node};
-use sandweir_model::{Area, ChangeKind, ChangeState, FileType};
+use sandweir_model::{Area, ChangeKind, FileType};
 use sandweir_policy::ProposedFile;
 use sandweir_store::{Frozen, Pack};
 
@@ -22,6 +22,8 @@ use crate::{Grant, Layout};
 pub struct Earlier {
     pub frozen: Vec<Frozen>,
     pub pack: Pack,
+    /// The time from which its changes' bases count.
+    pub base_ns: i64,
 }
 
 fn send(channel: &Channel, path: PathBuf, node: Node) -> io::Result<()> {
@@ -103,7 +105,7 @@ fn is_wanted(entry: &Frozen, layout: &Layout) -> bool {
         }
         false => grant.target.starts_with(top) && path.starts_with(&grant.target),
     };
-    entry.state == ChangeState::Quarantined && !layout.grants.iter().any(keeps_out)
+    !entry.applied && !layout.grants.iter().any(keeps_out)
 }
 
 pub fn feed(

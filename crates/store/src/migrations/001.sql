@@ -37,6 +37,7 @@ CREATE TABLE changes (
     inode INTEGER,
     media_type TEXT,
     before TEXT,
+    applied INTEGER NOT NULL,
     PRIMARY KEY (sandbox, area, path)
 ) STRICT, WITHOUT ROWID;
 
@@ -64,3 +65,23 @@ CREATE TABLE approvals (
 ) STRICT;
 CREATE INDEX approvals_by_digest ON approvals (digest);
 CREATE INDEX approvals_by_state ON approvals (state);
+
+-- `phase` is 0 once a release is closed. It `stands` from its commit until it is rolled back.
+CREATE TABLE releases (
+    number INTEGER PRIMARY KEY,
+    sandbox TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    destination BLOB NOT NULL,
+    approval TEXT,
+    phase INTEGER NOT NULL,
+    stands INTEGER NOT NULL,
+    edits TEXT NOT NULL
+) STRICT;
+CREATE INDEX open_releases ON releases (number) WHERE phase != 0;
+
+-- The sandboxes whose frozen content is still there.
+CREATE TABLE stored (
+    id TEXT PRIMARY KEY,
+    size INTEGER NOT NULL,
+    touched_ms INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;

@@ -1,0 +1,89 @@
+//! `diff`.
+
+use std::{
+    env,
+    io::{self, BufWriter, IsTerminal, Write},
+    path::PathBuf,
+};
+
+use clap::Args;
+use sandweir_engine::{Error, Result, Settings};
+use sandweir_gate::{
+    diff::{self, Style},
+    release::select,
+};
+use sandweir_model::{Area, Change, shown};
+use sandweir_store::Frozen;
+use serde::Serialize;
+
+use crate::{
+    output::{Output, PRINTING},
+    release::find,
+};
+
+#[derive(Debug, Args)]
+pub struct Flags {
+    id: String,
+    /// Only the changes at or below these
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// One line for each file
+    #[arg(long)]
+    stat: bool,
+}
+
+#[derive(Serialize)]
+struct Entry {
+    #[serde(flatten)]
+    change: Change,
+    added: Option<u64>,
+    removed: Option<u64>,
+    patch: Option<String>,
+}
+
+pub fn diff(settings: &Settings, out: Output, flags: &Flags) -> Result<()> {
+    let store = out.open_store(settings)?;
+    let (id, paths) = find(&store, &flags.id, &flags.paths)?;
+    let mut rows = store.frozen(id)?;
+    rows.retain(|row| row.area == Area::Workspace);
+    if let Some(path) = paths
+        .iter()
+        .find(|path| !rows.iter().any(|row| row.path.starts_with(path)))
+    {
+        return Err(Error::Request(format!(
+            "{id} changed nothing at {}",
+            shown(path)
+        )));
+    }
+    let (rows, pack) = (select(&rows, &paths), store.folder().read_pack(id));
+    if out.json {
+        let entry = |row: &Frozen| {
+            let lines = diff::lines(row, &pack).map_err(Error::doing("read the frozen content"))?;
+            Ok(Entry {
+                change: row.change(),
+                added: lines.as_ref().map(|lines| lines.added),
+                removed: lines.as_ref().map(|lines| lines.removed),
+                patch: lines.map(|lines| lines.patch).filter(|_| !flags.stat),
+            })
+        };
+        let entries = rows
+            .iter()
+            .filter(|row| row.listed)
+            .map(entry)
+            .collect::<Result<Vec<_>>>()?;
+        return out.data(&entries, String::new);
+    }
+    if rows.is_empty() {
+        out.note(&format!("{id} changed nothing"));
+    }
+    let terminal = io::stdout().is_terminal();
+    let colour = terminal && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let print = if flags.stat { diff::stat } else { diff::patch };
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    let printed =
+        print(&rows, &pack, Style { terminal, colour }, &mut stdout).and_then(|()| stdout.flush());
+    printed.map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Error::Io(PRINTING, error),
+        _ => Error::Io("show the changes", error),
+    })
+}

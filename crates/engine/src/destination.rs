@@ -1,0 +1,102 @@
+//! Where a release may write, whatever its files' verdicts.
+
+use std::{
+    fs,
+    path::{self, Component, Path, PathBuf},
+};
+
+use sandweir_model::{FileType, ReleaseKind, shown};
+use sandweir_policy::ExportRules;
+use sandweir_sandbox::workspace::way_to;
+use sandweir_store::{Frozen, Store};
+
+use crate::{Error, Result};
+
+/// Absolute and free of links, although its last folders may not exist yet.
+pub(crate) fn resolve(folder: &Path) -> Result<PathBuf> {
+    let real = |folder: PathBuf| {
+        folder.ancestors().find_map(|above| {
+            let rest = folder.strip_prefix(above).ok()?;
+            let is_plain = rest
+                .components()
+                .all(|name| matches!(name, Component::Normal(_)));
+            Some(
+                fs::canonicalize(above)
+                    .ok()
+                    .filter(|_| is_plain)?
+                    .components()
+                    .chain(rest.components())
+                    .collect(),
+            )
+        })
+    };
+    let refused = || {
+        Error::Request(format!(
+            "cannot export to \"{}\": no such folder can be made",
+            shown(folder)
+        ))
+    };
+    path::absolute(folder)
+        .ok()
+        .and_then(real)
+        .ok_or_else(refused)
+}
+
+pub(crate) struct Guard<'a> {
+    store: &'a Store,
+    allowed: Option<&'a [PathBuf]>,
+    /// The policy files, and all that lies on the way to them.
+    policies: Vec<PathBuf>,
+}
+
+impl<'a> Guard<'a> {
+    pub(crate) fn new<'p>(
+        store: &'a Store,
+        kind: ReleaseKind,
+        rules: &'a ExportRules,
+        policies: impl Iterator<Item = &'p Path>,
+    ) -> Self {
+        Self {
+            store,
+            allowed: rules
+                .destinations
+                .as_deref()
+                .filter(|_| kind == ReleaseKind::Export),
+            policies: policies.flat_map(way_to).collect(),
+        }
+    }
+
+    /// Why these rows may not be written below `destination`.
+    pub(crate) fn refusal(&self, destination: &Path, rows: &[Frozen]) -> Result<Option<String>> {
+        if self
+            .allowed
+            .is_some_and(|allowed| !allowed.iter().any(|folder| destination.starts_with(folder)))
+        {
+            return Ok(Some(format!(
+                "{} is outside the policy's export.destinations",
+                shown(destination)
+            )));
+        }
+        let held = self.store.held_paths()?;
+        for row in rows {
+            let target = destination.join(&row.path);
+            let is_plain_folder = row.file_type == FileType::Folder && !row.listed;
+            let reaches = |path: &Path| {
+                target.starts_with(path) || path.starts_with(&target) && !is_plain_folder
+            };
+            let why = if reaches(self.store.folder().path()) {
+                "is in the state folder, or holds it".into()
+            } else if self.policies.contains(&target) && !is_plain_folder {
+                "is the policy, or lies on the way to it".into()
+            } else if let Some((id, _)) = held.iter().find(|(_, path)| reaches(path)) {
+                format!(
+                    "is covered by the approval that {id} is running under; try again when that has ended"
+                )
+            } else {
+                continue;
+            };
+            return Ok(Some(format!("{} {why}", shown(&target))));
+        }
+        Ok(None)
+    }
+}

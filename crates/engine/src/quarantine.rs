@@ -1,0 +1,127 @@
+//! Frozen content over its life: finding it, taking an apply back, and removing it.
+
+use sandweir_gate::release::{self, Occasion};
+use sandweir_model::{
+    ChangeState, ReleaseKind, ReleaseOutcome, ReleaseResult, Report, SandboxId, Size, Span,
+    Timestamp,
+};
+use sandweir_policy::ExportRules;
+use sandweir_store::{Context, Frozen, Origin, Store, Stored};
+
+use crate::{
+    Error, Front, Result, caller,
+    destination::Guard,
+    release::{blank_result, exclusive, unless_conflict},
+};
+
+/// Less free room than this is worth a warning, whatever the quarantine's own size.
+const LITTLE_ROOM: Size = Size::mib(512);
+
+/// A sandbox whose frozen content is there to be used.
+pub fn contents(store: &Store, id: SandboxId) -> Result<(Report, Origin)> {
+    let (report, origin) = store.summary(id)?;
+    let why = match (report.changes_digest, report.content_removed_at) {
+        (Some(_), None) => return Ok((report, origin)),
+        (_, Some(time)) => format!("gc removed the content of {id} at {time}"),
+        (None, _) => format!(
+            "{id} has left nothing to start from or release (its outcome is {}); see: sandweir list",
+            report.outcome
+        ),
+    };
+    Err(Error::Request(why))
+}
+
+pub fn rollback(store: &Store, id: SandboxId, front: &dyn Front) -> Result<ReleaseResult> {
+    let lock = exclusive(store)?;
+    let (report, _) = contents(store, id)?;
+    let applies = store.applies(id)?;
+    let Some(destination) = applies.first().map(|apply| &apply.destination) else {
+        return Err(Error::Request(format!(
+            "nothing of {id} is applied, so there is nothing to roll back"
+        )));
+    };
+    let mut result = blank_result(id, ReleaseKind::Rollback, destination);
+    let mut rows = store.frozen(id)?;
+    rows.retain(|row| row.applied);
+    let rules = ExportRules::default();
+    result.reason = Guard::new(store, ReleaseKind::Rollback, &rules, std::iter::empty())
+        .refusal(destination, &rows)?;
+    if result.reason.is_some() {
+        return Ok(ReleaseResult {
+            outcome: ReleaseOutcome::Denied,
+            ..result
+        });
+    }
+    let occasion = Occasion {
+        store,
+        lock: &lock,
+        context: &Context {
+            identity: caller(),
+            ..Context::of(&report, None)
+        },
+        progress: &|done, all| front.progress("restoring", done, all),
+    };
+    let paths: Vec<_> = rows.iter().map(|row| row.path.clone()).collect();
+    if unless_conflict(&mut result, release::rollback(&occasion, &applies, &paths))?.is_some() {
+        rows.iter_mut()
+            .for_each(|row| row.state = ChangeState::RolledBack);
+        result.changes = Frozen::listed(&rows);
+    }
+    Ok(result)
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Retention {
+    pub age: Span,
+    pub size: Size,
+    /// Whether unreleased work within the age may go, to keep to the size.
+    pub force: bool,
+}
+
+/// Removes what is past the age and then, oldest first, what is past the size. Returns what goes
+/// and what stays.
+pub fn collect(
+    store: &Store,
+    retention: Retention,
+    dry_run: bool,
+) -> Result<(Vec<Stored>, Vec<Stored>)> {
+    let lock = exclusive(store)?;
+    let now = Timestamp::now();
+    let is_old = |stored: &Stored| now.since(stored.touched_at) >= retention.age.0;
+    let mut all = store.stored()?;
+    all.sort_by_key(|stored| (!is_old(stored), stored.is_unreleased));
+    let mut size: u64 = all.iter().map(|stored| stored.size.0).sum();
+    let (gone, kept): (Vec<_>, Vec<_>) = all.into_iter().partition(|stored| {
+        let goes =
+            is_old(stored) || size > retention.size.0 && (retention.force || !stored.is_unreleased);
+        size -= if goes { stored.size.0 } else { 0 };
+        goes
+    });
+    for stored in gone.iter().filter(|_| !dry_run) {
+        let context = Context {
+            identity: caller(),
+            ..Context::of(&store.summary(stored.id)?.0, None)
+        };
+        store.remove_content(stored, &context, &lock)?;
+    }
+    Ok((gone, kept))
+}
+
+/// Says so if the quarantine, with the sandbox that is just ending, has grown past its size, or its disk is nearly full.
+pub(crate) fn warning(store: &Store, newest: SandboxId, most: Size) -> Result<Option<String>> {
+    let size = Size(store.stored_size()?.0 + store.folder().content_size(newest).0);
+    let disk = rustix::fs::statvfs(store.folder().path())
+        .map_err(Error::doing("measure the state folder"))?;
+    let free = Size(disk.f_bavail * disk.f_frsize);
+    let why = if size > most {
+        format!("more than export.max_quarantine ({})", most.rounded())
+    } else if free < LITTLE_ROOM && size > Size(free.0 / 10) {
+        format!("and its disk has only {} left", free.rounded())
+    } else {
+        return Ok(None);
+    };
+    Ok(Some(format!(
+        "the quarantine holds {}, {why}; to make room, run: sandweir gc",
+        size.rounded()
+    )))
+}

@@ -1,0 +1,337 @@
+//! The way out of the quarantine: inspect again, get an approval if one is needed, and release.
+
+use std::path::{Path, PathBuf};
+
+use sandweir_gate::{
+    inspect::{Inspected, Subject, inspect},
+    release::{self, Occasion, Plan, passing, select},
+};
+use sandweir_model::{
+    Approval, ApprovalState, Area, ChangeKind, Event, Hasher, ReleaseKind, ReleaseOutcome,
+    ReleaseResult, ReleaseReview, Report, ReviewRequest, SandboxId, Verdict, shown,
+};
+use sandweir_policy::{ExportRules, Policy};
+use sandweir_store::{Context, Frozen, Judgement, Origin, Pack, Petition, ReleaseLock, Store};
+
+use crate::{
+    Error, Front, Result, Reviewer, Settings, caller, destination, quarantine::contents, review,
+};
+
+#[derive(Debug, Clone, Default)]
+pub struct ReleaseRequest {
+    /// Relative to the workspace. None selects all.
+    pub paths: Vec<PathBuf>,
+    /// Where to export to. Without it, the changes are applied to the workspace.
+    pub to: Option<PathBuf>,
+    pub approve: bool,
+    pub skip_held: bool,
+    pub merge: bool,
+}
+
+struct Releasing<'a> {
+    settings: &'a Settings,
+    store: &'a Store,
+    request: &'a ReleaseRequest,
+    report: Report,
+    origin: Origin,
+    context: Context,
+    destination: PathBuf,
+    result: ReleaseResult,
+}
+
+pub(crate) fn blank_result(
+    id: SandboxId,
+    operation: ReleaseKind,
+    destination: &Path,
+) -> ReleaseResult {
+    ReleaseResult {
+        sandbox_id: id,
+        operation,
+        destination: destination.into(),
+        outcome: ReleaseOutcome::Done,
+        reason: None,
+        approval_id: None,
+        changes: Vec::new(),
+        merged: Vec::new(),
+        held: Vec::new(),
+        conflicts: Vec::new(),
+    }
+}
+
+/// Takes the lock, and settles what its last holder may have left.
+pub(crate) fn exclusive(store: &Store) -> Result<ReleaseLock> {
+    let lock = store.folder().lock_releases()?;
+    release::recover(store, &lock)?;
+    Ok(lock)
+}
+
+/// Turns a conflict into the result's outcome.
+pub(crate) fn unless_conflict<T>(
+    result: &mut ReleaseResult,
+    tried: release::Result<T>,
+) -> Result<Option<T>> {
+    match tried {
+        Err(release::Error::Conflicts(conflicts)) => {
+            (result.outcome, result.conflicts) = (ReleaseOutcome::Conflict, conflicts);
+            Ok(None)
+        }
+        tried => Ok(Some(tried?)),
+    }
+}
+
+/// Applies or exports a sandbox's changes.
+pub fn release(
+    settings: &Settings,
+    store: &Store,
+    id: SandboxId,
+    request: &ReleaseRequest,
+    front: &mut dyn Front,
+) -> Result<ReleaseResult> {
+    let (report, origin) = contents(store, id)?;
+    let (kind, destination) = match (&request.to, &origin.workspace) {
+        (Some(to), _) => (ReleaseKind::Export, destination::resolve(to)?),
+        (None, Some(workspace)) => (ReleaseKind::Apply, workspace.clone()),
+        (None, None) => {
+            return Err(Error::Request(format!(
+                "{id} had no workspace to apply to; use: sandweir export {id} --to DIR"
+            )));
+        }
+    };
+    let mut releasing = Releasing {
+        settings,
+        store,
+        request,
+        context: Context {
+            identity: caller(),
+            ..Context::of(&report, None)
+        },
+        result: blank_result(id, kind, &destination),
+        report,
+        origin,
+        destination,
+    };
+    if let Some(pending) = releasing.round(front, true)? {
+        front
+            .hold_interruptions(store.folder())
+            .map_err(Error::doing("catch signals"))?;
+        let decided = if request.approve {
+            let (reviewer, reason) = (caller(), Some("--approve".into()));
+            store
+                .judge(
+                    pending.id,
+                    Judgement {
+                        approve: true,
+                        reviewer,
+                        reason,
+                    },
+                )
+                .map(|_| true)?
+        } else {
+            review::wait(store, None, front, &pending)?
+        };
+        if decided {
+            releasing.result = blank_result(id, kind, &releasing.destination);
+            releasing.round(front, false)?;
+        }
+    }
+    let Releasing {
+        result, context, ..
+    } = releasing;
+    if matches!(
+        result.outcome,
+        ReleaseOutcome::Denied | ReleaseOutcome::Conflict
+    ) {
+        let (operation, outcome, reason) =
+            (result.operation, result.outcome, result.reason.clone());
+        let destination = result.destination.clone();
+        store.record(
+            &context,
+            &[Event::ReleaseRefused {
+                operation,
+                destination,
+                outcome,
+                reason,
+            }],
+        )?;
+    }
+    Ok(result)
+}
+
+impl Releasing<'_> {
+    /// Judges everything from the start, and releases if it may. Returns the approval that it
+    /// would need. No lock is held while a person decides.
+    fn round(&mut self, front: &mut dyn Front, is_first: bool) -> Result<Option<Approval>> {
+        let (store, kind) = (self.store, self.result.operation);
+        let (policy, named) = self.settings.policy_for(&self.origin)?;
+        let rules = policy.export(self.report.profile.as_deref());
+        let lock = exclusive(store)?;
+        contents(store, self.report.id)?;
+        let pack = store.folder().read_pack(self.report.id);
+        let inspected = self.inspect_selected(&pack, &rules, front)?;
+        let policies = named.iter().chain(&self.origin.policy);
+        let guard = destination::Guard::new(store, kind, &rules, policies.map(PathBuf::as_path));
+        let blocked = inspected
+            .rows()
+            .iter()
+            .filter(|row| row.verdict == Verdict::Block);
+        let blocked = Frozen::listed(&blocked.cloned().collect::<Vec<_>>());
+        if let Some(reason) = guard.refusal(&self.destination, inspected.rows())? {
+            return self.deny(reason);
+        } else if !blocked.is_empty() {
+            self.result.held = blocked;
+            return self.deny("no reviewer can release a blocked file".into());
+        } else if inspected.rows().is_empty() {
+            return Ok(None);
+        }
+
+        let plan = Plan::new(
+            inspected,
+            &pack,
+            &self.destination,
+            kind,
+            self.request.merge,
+        );
+        let Some(plan) = unless_conflict(&mut self.result, plan)? else {
+            return Ok(None);
+        };
+        let is_here = self.request.approve || matches!(front.reviewer(), Reviewer::Here { .. });
+        let petition = self.petition(
+            &plan,
+            &policy,
+            is_first && is_here && policy.approvals().local,
+        );
+        let clearance = match store.clear_release(&self.report, &self.context, petition.as_ref())? {
+            Ok(clearance) => clearance,
+            Err(approval) => return self.stand_back(*approval, &plan),
+        };
+        self.result.approval_id = clearance.approval();
+        let (mut changes, merged) = (
+            Frozen::listed(plan.rows()),
+            plan.merged().map(Into::into).collect(),
+        );
+        let occasion = Occasion {
+            store,
+            lock: &lock,
+            context: &self.context,
+            progress: &|done, all| front.progress("releasing", done, all),
+        };
+        if unless_conflict(&mut self.result, plan.carry_out(clearance, &occasion))?.is_some() {
+            changes
+                .iter_mut()
+                .for_each(|change| change.state = sandweir_model::ChangeState::Released);
+            (self.result.changes, self.result.merged) = (changes, merged);
+        }
+        Ok(None)
+    }
+
+    /// What a link leads to depends on what goes with it, so a smaller selection is inspected anew.
+    fn inspect_selected(
+        &mut self,
+        pack: &Pack,
+        rules: &ExportRules,
+        front: &dyn Front,
+    ) -> Result<Inspected> {
+        let mut rows = self.store.frozen(self.report.id)?;
+        rows.retain(|row| row.area == Area::Workspace);
+        if let Some(path) = self
+            .request
+            .paths
+            .iter()
+            .find(|path| !rows.iter().any(|row| row.path.starts_with(path)))
+        {
+            return Err(Error::Request(format!(
+                "{} changed nothing at {}",
+                self.report.id,
+                shown(path)
+            )));
+        }
+        let is_export = self.result.operation == ReleaseKind::Export;
+        let was_released =
+            |row: &&Frozen| row.listed && row.state == sandweir_model::ChangeState::Released;
+        let released_paths: Vec<_> = rows
+            .iter()
+            .filter(was_released)
+            .map(|row| row.path.clone())
+            .collect();
+        rows.retain(|row| {
+            if is_export {
+                row.kind != ChangeKind::Deleted
+            } else {
+                !row.applied
+            }
+        });
+        let mut rows = select(&rows, &self.request.paths);
+        let selected: std::collections::BTreeSet<_> = rows.iter().map(|row| &row.path).collect();
+        let subject = Subject {
+            pack,
+            rules,
+            destination: Some(&self.destination),
+            released: released_paths
+                .iter()
+                .filter(|path| !selected.contains(path))
+                .count() as u64,
+            progress: &|done, all| front.progress("inspecting", done, all),
+        };
+        loop {
+            let inspected = inspect(&subject, rows).map_err(Error::doing("inspect the changes"))?;
+            if !self.request.skip_held
+                || inspected
+                    .rows()
+                    .iter()
+                    .all(|row| row.verdict == Verdict::Pass)
+            {
+                return Ok(inspected);
+            }
+            self.result.held.extend(
+                Frozen::listed(inspected.rows())
+                    .into_iter()
+                    .filter(|it| it.verdict != Verdict::Pass),
+            );
+            rows = passing(inspected.rows());
+        }
+    }
+
+    fn petition(&self, plan: &Plan, policy: &Policy, despite_rejection: bool) -> Option<Petition> {
+        plan.rows()
+            .iter()
+            .find(|row| row.verdict != Verdict::Pass)?;
+        let mut hasher = Hasher::default();
+        let authority = (&self.context.identity, self.report.id, policy.reference());
+        hasher
+            .field(format!("release 1 {authority:?}"))
+            .field(plan.digest().0);
+        Some(Petition {
+            digest: hasher.finish(),
+            request: ReviewRequest::Release(ReleaseReview {
+                operation: self.result.operation,
+                destination: self.result.destination.clone(),
+                changes: Frozen::listed(plan.rows()),
+                merged: plan.merged().map(Into::into).collect(),
+                policy: policy.reference(),
+                intent: self.report.intent.clone(),
+            }),
+            bound: Vec::new(),
+            ttl: policy.approvals().ttl.0,
+            local: policy.approvals().local,
+            despite_rejection,
+        })
+    }
+
+    fn stand_back(&mut self, approval: Approval, plan: &Plan) -> Result<Option<Approval>> {
+        self.result.approval_id = Some(approval.id);
+        self.result.held = Frozen::listed(plan.rows());
+        self.result
+            .held
+            .retain(|change| change.verdict != Verdict::Pass);
+        if approval.state == ApprovalState::Pending {
+            self.result.outcome = ReleaseOutcome::ApprovalNeeded;
+            return Ok(Some(approval));
+        }
+        self.deny(review::rejection(&approval))
+    }
+
+    fn deny(&mut self, reason: String) -> Result<Option<Approval>> {
+        (self.result.outcome, self.result.reason) = (ReleaseOutcome::Denied, Some(reason));
+        Ok(None)
+    }
+}

@@ -1,0 +1,26 @@
+//! What a path depends on.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+/// Every name that the kernel passes on the way to `path`. Changing any one changes what it means.
+pub fn way_to(path: &Path) -> Vec<PathBuf> {
+    const MOST_STEPS: usize = 1024;
+    let (mut way, mut waiting) = (Vec::new(), vec![path.to_owned()]);
+    while let Some(path) = waiting.pop().filter(|_| way.len() < MOST_STEPS) {
+        for step in path.ancestors() {
+            let folder = step
+                .parent()
+                .and_then(|folder| fs::canonicalize(folder).ok());
+            if let Some((folder, name)) = folder.zip(step.file_name())
+                && !way.contains(&folder.join(name))
+            {
+                waiting.extend(fs::read_link(step).map(|target| folder.join(target)));
+                way.push(folder.join(name));
+            }
+        }
+    }
+    way
+}

@@ -1,1 +1,14 @@
-//! Bytes in, findings out.
+//! Bytes in, findings out: a file's type, its secrets, what its archives hold, and malware.
+
+#![forbid(unsafe_code)]
+
+mod archive;
+mod clamd;
+mod content;
+mod extension;
+mod findings;
+mod media;
+mod scanner;
+mod secret;
+
+pub use scanner::{Scanned, Scanner};

@@ -1,1 +1,113 @@
-//! inspect
+//! Gives each frozen change its findings and its verdict.
+//!
+//! Inspection runs when a sandbox ends and again at each release, against the real destination.
+//! It accepts its own output, and gives the same result while the destination stays the same.
+
+mod globs;
+mod host;
+mod judge;
+mod links;
+mod progress;
+mod rows;
+mod tree;
+mod trusted;
+mod trusted_list;
+
+use std::{io, path::Path};
+
+use sandweir_model::{Area, ChangeKind, FileType, FindingKind, Risk, Scan, Verdict};
+use sandweir_policy::ExportRules;
+use sandweir_store::{Frozen, Pack};
+
+use self::{host::Host, judge::Judge, progress::Progress, tree::Released};
+
+/// What a set of rows is judged against.
+pub struct Subject<'a> {
+    pub pack: &'a Pack,
+    pub rules: &'a ExportRules,
+    /// The host folder that the rows would be written to: absolute and free of links. It may not
+    /// exist yet. With none, the rows are judged against an empty `/workspace`.
+    pub destination: Option<&'a Path>,
+    /// How many listed files of this sandbox were released before.
+    pub released: u64,
+    /// Called often, with the bytes done and the bytes in all.
+    pub progress: &'a dyn Fn(u64, u64),
+}
+
+/// Rows with their verdicts. Only [`inspect`] makes one.
+#[derive(Debug)]
+pub struct Inspected {
+    rows: Vec<Frozen>,
+    scans: Vec<Scan>,
+}
+
+impl Inspected {
+    pub fn rows(&self) -> &[Frozen] {
+        &self.rows
+    }
+
+    pub fn into_rows(self) -> Vec<Frozen> {
+        self.rows
+    }
+
+    /// What was looked for.
+    pub fn scans(&self) -> &[Scan] {
+        &self.scans
+    }
+}
+
+pub fn inspect(subject: &Subject<'_>, mut rows: Vec<Frozen>) -> io::Result<Inspected> {
+    let others: Vec<_> = (rows.extract_if(.., |row| row.area != Area::Workspace)).collect();
+    let scans = match rows.is_empty() {
+        true => Vec::new(),
+        false => workspace(subject, &mut rows)?,
+    };
+    rows.extend(others);
+    Ok(Inspected { rows, scans })
+}
+
+fn workspace(subject: &Subject<'_>, rows: &mut Vec<Frozen>) -> io::Result<Vec<Scan>> {
+    let host = Host::open(subject.destination)?;
+    for row in rows.iter_mut() {
+        use FindingKind::{Conflict, NotKept, Policy};
+        (row.findings).retain(|it| matches!(it.kind, Conflict | NotKept | Policy));
+    }
+    let after = Released::new(&host, subject.pack, rows);
+    let mut judge = Judge::new(subject, &host)?;
+    let mut progress = Progress::new(subject.progress, rows);
+    let judged = rows::judge(&mut judge, &after, &mut progress)?;
+    progress.finish();
+    for (row, judged) in rows.iter_mut().zip(judged) {
+        row.media_type = judged.media_type;
+        row.findings.extend(judged.findings);
+        settle(row);
+    }
+    count(subject, rows);
+    Ok(judge.scans())
+}
+
+/// Sets a row's verdict from its findings, and lists it if that holds it back.
+fn settle(row: &mut Frozen) {
+    let verdicts = row.findings.iter().map(|finding| finding.verdict);
+    row.verdict = verdicts.max().unwrap_or(Verdict::Pass);
+    // Freezing lists a deleted folder unless its contents speak for it.
+    let is_implied = row.kind == ChangeKind::Deleted && row.file_type == FileType::Folder;
+    row.listed |= row.verdict > Verdict::Pass && !is_implied;
+}
+
+fn count(subject: &Subject<'_>, rows: &mut [Frozen]) {
+    let listed = rows.iter().filter(|row| row.listed).count() as u64;
+    let total = subject.released.saturating_add(listed);
+    let most = subject.rules.review_over_files;
+    if total > most {
+        let finding = judge::finding(
+            FindingKind::TooManyFiles,
+            subject.rules.verdict(Risk::BlastRadius),
+            format!("it is one of {total} files, and export.review_over_files is {most}"),
+        );
+        for row in rows.iter_mut().filter(|row| row.listed) {
+            row.findings.push(finding.clone());
+            settle(row);
+        }
+    }
+}

@@ -14,6 +14,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
+from gate import gate
 from timing import Command, medians, table, wall_ms
 
 BWRAP = ["bwrap", "--unshare-all", "--ro-bind", "/", "/"]
@@ -165,6 +166,9 @@ class Bench:
         ]
         table("Work inside", ["Work", "No sandbox", "Sandweir", "Ratio", "Freezing"], rows)
 
+    def gate(self) -> None:
+        gate(self)
+
     def memory(self) -> None:
         command = [*self.run("-w", self.folder / "idle"), "sh", "-c", "echo up; read -r _ || true"]
         (self.folder / "idle").mkdir()
@@ -195,7 +199,7 @@ def pss_mib(pid: int) -> float:
 
 
 def main() -> None:
-    known = ["startup", "workspace", "work", "memory", "decision"]
+    known = ["startup", "workspace", "work", "gate", "memory", "decision"]
     release, *parts = sys.argv[1:]
     if not set(parts) <= set(known):
         sys.exit(f"the parts are: {', '.join(known)}")

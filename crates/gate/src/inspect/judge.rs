@@ -117,6 +117,20 @@ impl<'a> Judge<'a> {
         })
     }
 
+    /// For what git writes about files, whose name is no claim about its type, and which is bound
+    /// to be plain text or plain bytes whatever the policy thinks of those.
+    pub(super) fn record(
+        &mut self,
+        size: u64,
+        content: &mut (impl Read + Seek),
+    ) -> io::Result<Judged> {
+        let mut judged = self.content("record".as_ref(), size, content)?;
+        if let Some("text/plain" | "application/octet-stream") = judged.media_type.as_deref() {
+            (judged.findings).retain(|it| it.kind != FindingKind::ForbiddenType);
+        }
+        Ok(judged)
+    }
+
     /// A file that is too large is not read: nothing in it could change its verdict.
     pub(super) fn content(
         &mut self,

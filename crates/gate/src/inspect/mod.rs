@@ -3,6 +3,7 @@
 //! Inspection runs when a sandbox ends and again at each release, against the real destination.
 //! It accepts its own output, and gives the same result while the destination stays the same.
 
+mod git;
 mod globs;
 mod host;
 mod judge;
@@ -72,18 +73,34 @@ fn workspace(subject: &Subject<'_>, rows: &mut Vec<Frozen>) -> io::Result<Vec<Sc
         use FindingKind::{Conflict, NotKept, Policy};
         (row.findings).retain(|it| matches!(it.kind, Conflict | NotKept | Policy));
     }
+    git::gather(&host, subject.pack, rows)?;
     let after = Released::new(&host, subject.pack, rows);
     let mut judge = Judge::new(subject, &host)?;
     let mut progress = Progress::new(subject.progress, rows);
     let judged = rows::judge(&mut judge, &after, &mut progress)?;
+    let (has_git, mut of_git) = (rows.iter().any(git::is_item), Vec::new());
+    if has_git {
+        let as_files = judged.iter().map(|judged| judged.findings.as_slice());
+        of_git = git::findings(&mut judge, &after, as_files, &mut progress);
+    }
     progress.finish();
     for (row, judged) in rows.iter_mut().zip(judged) {
         row.media_type = judged.media_type;
-        row.findings.extend(judged.findings);
+        if !git::is_inner(row) {
+            row.findings.extend(judged.findings);
+        }
+        if git::is_item(row) {
+            row.findings.append(&mut of_git);
+        }
         settle(row);
     }
+    git::list(rows);
     count(subject, rows);
-    Ok(judge.scans())
+    git::share_verdict(rows);
+    let mut scans = judge.scans();
+    scans.extend(has_git.then_some(Scan::Git));
+    scans.sort();
+    Ok(scans)
 }
 
 /// Sets a row's verdict from its findings, and lists it if that holds it back.

@@ -6,10 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sandweir_model::{ChangeKind, FileType, Finding, FindingKind, Verdict};
-use sandweir_store::Frozen;
+use sandweir_model::{ChangeKind, FileType, Finding, FindingKind, Size, Verdict};
+use sandweir_store::{Frozen, Pack};
 
 use super::{
+    git,
     host::Host,
     judge::{Judge, Judged, finding},
     progress::{Progress, bytes_of},
@@ -33,21 +34,23 @@ pub(super) fn judge(
         if row.file_type == FileType::Link || was(FileType::Link) {
             relinked.push(row.path.as_path());
         }
-        let mut judged = Judged::default();
-        if let Some(content) = row.content.filter(|_| row.file_type == FileType::File) {
-            let mut blob = progress.watch(after.pack.open(content, row.size)?, row.size);
-            judged = judge.content(&row.path, row.size, &mut blob)?;
-        }
+        let mut judged = content(judge, after.pack, row, progress)?;
         progress.advance(bytes_of(row));
         let is_folder = row.file_type == FileType::Folder;
+        let diverts = row.file_type == FileType::Link || !is_folder && was(FileType::Folder);
         // Whatever a new folder's path earns, the paths below it earn too.
         let is_implied =
             is_folder && row.kind == ChangeKind::Added && parents.contains(row.path.as_os_str());
-        if !is_implied {
-            let diverts = row.file_type == FileType::Link || !is_folder && was(FileType::Folder);
+        let is_repository = git::is_item(row) && is_folder && row.kind != ChangeKind::Deleted;
+        if git::is_inner(row) || is_repository {
+            judged.findings.extend(judge.name(&row.path, diverts));
+        } else if !is_implied {
             (judged.findings).extend(judge.place((after, &mut bare), &row.path, diverts)?);
         }
-        judged.findings.extend(loss(judge, row, held));
+        // Git deletes and empties its own files all the time. What counts there is lost history.
+        if !git::is_inner(row) {
+            judged.findings.extend(loss(judge, row, held));
+        }
         judged.findings.extend(special(row));
         all.push(judged);
     }
@@ -59,6 +62,28 @@ pub(super) fn judge(
         (judged.findings).extend(of_links.remove(&row.path).unwrap_or_default());
     }
     Ok(all)
+}
+
+fn content(
+    judge: &mut Judge<'_>,
+    pack: &Pack,
+    row: &Frozen,
+    progress: &Progress<'_>,
+) -> io::Result<Judged> {
+    let Some(content) = row.content.filter(|_| row.file_type == FileType::File) else {
+        return Ok(Judged::default());
+    };
+    let mut blob = progress.watch(pack.open(content, row.size)?, row.size);
+    if git::holds_objects(row) {
+        Ok(Judged {
+            media_type: None,
+            findings: Vec::from_iter(judge.size(row.size)),
+        })
+    } else if git::is_inner(row) {
+        judge.record(row.size, &mut blob)
+    } else {
+        judge.content(&row.path, row.size, &mut blob)
+    }
 }
 
 /// The type and size of what a row replaces: in the destination, or else where it was frozen.
@@ -80,7 +105,8 @@ fn loss(judge: &Judge<'_>, row: &Frozen, held: Option<(FileType, u64)>) -> Optio
     let (kind, detail) = match (held, row.file_type) {
         _ if row.kind == ChangeKind::Deleted => (FindingKind::Deletion, "it is deleted".into()),
         (Some((FileType::File, size @ 1..)), FileType::File) if row.size == 0 => {
-            (FindingKind::Emptied, emptied(size))
+            let detail = format!("it held {}, and is now empty", Size(size).rounded());
+            (FindingKind::Emptied, detail)
         }
         (Some((FileType::File, _)), new @ (FileType::Folder | FileType::Link)) => {
             let detail = format!("the file is deleted, and a {} takes its place", new.name());
@@ -89,11 +115,6 @@ fn loss(judge: &Judge<'_>, row: &Frozen, held: Option<(FileType, u64)>) -> Optio
         _ => return None,
     };
     Some(judge.destructive(kind, detail))
-}
-
-fn emptied(size: u64) -> String {
-    let size = sandweir_model::Size(size).rounded();
-    format!("it held {size}, and is now empty")
 }
 
 fn special(row: &Frozen) -> Option<Finding> {

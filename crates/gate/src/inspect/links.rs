@@ -15,6 +15,8 @@ use super::{
 
 /// The kernel follows no more in one lookup.
 const MOST_LINKS: usize = 40;
+/// No real link passes so many names. It bounds the cost of each.
+const MOST_NAMES: usize = 512;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Lead {
@@ -36,7 +38,12 @@ pub(super) fn follow(
         steps.rev().map(|it| it.as_os_str().to_owned()).collect()
     };
     let (mut at, mut ahead, mut followed) = (PathBuf::new(), steps(path), 0);
+    let mut names = 0;
     while let Some(step) = ahead.pop() {
+        names += 1;
+        if names > MOST_NAMES {
+            return Ok(Lead::Loop);
+        }
         if step == ".." {
             if !at.pop() {
                 return Ok(Lead::Outside);
@@ -111,7 +118,7 @@ impl Judge<'_> {
     fn lead(&self, link: &str, lead: &Lead) -> Option<Finding> {
         let how = match lead {
             Lead::Outside => "leads out of the destination",
-            Lead::Loop => "leads through a loop of links",
+            Lead::Loop => "leads through a loop, or too far to follow",
             Lead::Inside(end) => {
                 let why = self.trusted.reason(end, true)?;
                 return Some(self.obeyed(format!("{link} leads to {}: {why}", shown(end))));

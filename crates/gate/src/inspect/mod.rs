@@ -10,6 +10,8 @@ mod judge;
 mod links;
 mod progress;
 mod rows;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod trusted;
 mod trusted_list;

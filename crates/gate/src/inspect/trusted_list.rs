@@ -60,7 +60,7 @@ pub(super) const TRUSTED: &[(&[&str], &str)] = &[
        ".pam_environment", "etc/profile.d"],
         "a shell or a login runs it at start"),
     (&[".config/autostart", ".config/systemd", ".config/environment.d", ".local/bin",
-       ".local/share/applications", "etc/systemd", "etc/cron*", "etc/sudoers*",
+       "applications/*.desktop", "etc/systemd", "etc/cron*", "etc/sudoers*",
        "etc/ld.so.preload"],
         "the system starts or obeys it"),
     (&[".ssh", ".gnupg", ".aws", ".kube", ".docker/config.json", ".docker/cli-plugins", ".netrc",

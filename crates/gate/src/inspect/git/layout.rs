@@ -104,8 +104,9 @@ pub(super) fn obeyed(row: &Frozen) -> Option<&'static str> {
     match (row.file_type, part(path)) {
         _ if is_open_to_all(row) => Some(OPEN_TO_ALL),
         (FileType::Link, _) => Some("it is a link, which git follows"),
-        // A folder says nothing but through its files.
-        (FileType::Folder, _) => None,
+        (FileType::Folder, Part::Leftover) => Some("git takes it for a lock, and stops"),
+        // A folder that comes or goes says nothing but through its files.
+        (FileType::Folder, _) if row.kind != ChangeKind::Modified => None,
         (_, Part::Obeyed(why)) => Some(why),
         _ => None,
     }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Lets an untrusted script loose on a small project, and shows that the host is untouched.
+# Lets an untrusted script loose on a small project, looks at the result, and applies it.
 # Needs `sandweir` on PATH.
 set -eu
 project=$(mktemp -d)
@@ -17,5 +17,7 @@ cat greet.py
 echo "-- A second sandbox starts from the first one's changes."
 sandweir run --from last -- python3 greet.py
 
-echo "-- The report lists them."
-sandweir show last
+echo "-- Only now does the change reach the host."
+sandweir diff last
+sandweir apply last
+cat greet.py

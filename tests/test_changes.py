@@ -40,8 +40,9 @@ def test_added_modified_and_deleted_files_are_listed_with_their_digests(caller, 
         "src/made": ("added", sha256(b"new"), 3),
     }
     for change in changes.values():
-        assert (change["verdict"], change["state"]) == ("review", "quarantined")
-        assert change["findings"] == []
+        expected = ("review", ["deletion"]) if change["kind"] == "deleted" else ("pass", [])
+        assert (change["verdict"], findings(change)) == expected
+        assert change["state"] == "quarantined"
 
 
 def test_the_host_is_untouched(caller):
@@ -171,7 +172,7 @@ def test_git_can_move_a_folder(caller):
     done = caller.shell("git mv src lib; git status --short")
     assert done.stdout == "R  src/deep/a.py -> lib/deep/a.py\n", done.stderr
     changes = {path: kind for path, kind in caller.changes().items() if ".git/" not in path}
-    assert changes == {"src/deep/a.py": "deleted", "lib/deep/a.py": "added"}
+    assert changes == {".git": "modified", "src/deep/a.py": "deleted", "lib/deep/a.py": "added"}
 
 
 def test_what_ends_up_as_it_began_is_not_listed(caller):
@@ -248,7 +249,7 @@ def test_deep_nesting_is_kept(caller):
 def test_nesting_past_the_bound_is_blocked_and_spoils_nothing_else(caller, scratch):
     script = """touch plain; perl -e 'for (1..2100) { mkdir "d"; chdir "d" or die $! }'"""
     changes = changed(caller, script, "--scratch", scratch)
-    assert changes.pop("plain")["verdict"] == "review"
+    assert changes.pop("plain")["verdict"] == "pass"
     assert [findings(change) for change in changes.values()] == [["not_kept"]]
     assert not list(caller.state.glob("scratch/*"))
 
@@ -284,7 +285,7 @@ def test_a_host_edit_during_the_run_is_a_conflict(caller):
     run.communicate(b"\n", timeout=PATIENCE)
     assert {it["path"]: findings(it) for it in caller.report()["changes"]} == {
         "both": ["conflict"],
-        "removed": ["conflict"],
+        "removed": ["conflict", "deletion"],
         "new": ["conflict"],
         "only-sandbox": [],
     }
@@ -362,7 +363,7 @@ def test_the_workloads_own_gitignore_has_no_say(caller):
 def test_a_gitignore_does_not_cover_the_git_folder(user):
     user.write(".gitignore", "*\n")
     user.host_shell("git init -q")
-    assert set(kinds(user, "touch .git/hooks/pre-commit")) == {".git/hooks/pre-commit"}
+    assert set(kinds(user, "touch .git/hooks/pre-commit")) == {".git"}
 
 
 def test_a_new_folder_that_holds_only_ignored_files_is_no_change(user):

@@ -12,11 +12,12 @@ def output_of(caller, name):
     return done.stdout.splitlines()
 
 
-def test_a_change_is_tried_without_touching_the_host(caller):
+def test_a_change_reaches_the_host_only_when_it_is_applied(caller):
     lines = output_of(caller, "try-a-change.sh")
     assert ".env" not in lines
     assert lines.index('print("helo")') < lines.index("hello")
-    assert ["changes", "modified", "review", "greet.py"] in [line.split() for line in lines]
+    assert '+print("hello")' in lines
+    assert lines[-1] == 'print("hello")'
 
 
 def test_a_proposal_runs_once_after_it_is_approved(caller):

@@ -292,7 +292,7 @@ def test_a_change_to_the_policy_inside_the_workspace_is_blocked(user, script):
     verdicts = {change["path"]: change["verdict"] for change in user.report()["changes"]}
     guarded = verdicts.keys() & {"rules", "rules/policy.toml", "current"}
     assert {verdicts[path] for path in guarded} == {"block"}
-    assert verdicts["other"] == "review"
+    assert verdicts["other"] == "pass"
 
 
 @pytest.mark.parametrize("kind", ["claude-code", "codex", "ci", "service"])

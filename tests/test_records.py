@@ -196,6 +196,7 @@ def test_events_tell_the_story_in_order(caller):
         "process.exec",
         "process.exec",
         "changes.frozen",
+        "changes.inspected",
         "sandbox.ended",
     ]
     assert events[4]["data"]["argv"] == ["touch", "made"]

@@ -136,6 +136,11 @@ pub fn refuse(error: &clap::Error) -> ExitCode {
             text = text.replace(&typed, &shown(&typed).to_string());
         }
     }
+    for name in ["SANDWEIR_POLICY", "SANDWEIR_STATE_DIR"] {
+        if std::env::var_os(name).is_some_and(|value| value.is_empty()) {
+            text = format!("{name} is set and empty; unset it, or give it a path");
+        }
+    }
     say(text.trim_start_matches("error: ").trim_end());
     ExitCode::from(exit::FAILED)
 }

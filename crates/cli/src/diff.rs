@@ -3,7 +3,7 @@
 use std::{
     env,
     io::{self, BufWriter, IsTerminal, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use clap::Args;
@@ -12,7 +12,7 @@ use sandweir_gate::{
     diff::{self, Style},
     release::select,
 };
-use sandweir_model::{Area, Change, shown};
+use sandweir_model::{Area, Change, FileType, Verdict, shown};
 use sandweir_store::Frozen;
 use serde::Serialize;
 
@@ -20,6 +20,19 @@ use crate::{
     output::{Output, PRINTING},
     release::find,
 };
+
+/// The parts of `.git` that its findings tell of better than their bytes would.
+const HISTORY: &[&str] = &[
+    "objects",
+    "refs",
+    "logs",
+    "index",
+    "packed-refs",
+    "HEAD",
+    "ORIG_HEAD",
+    "FETCH_HEAD",
+    "COMMIT_EDITMSG",
+];
 
 #[derive(Debug, Args)]
 pub struct Flags {
@@ -55,7 +68,7 @@ pub fn diff(settings: &Settings, out: Output, flags: &Flags) -> Result<()> {
             shown(path)
         )));
     }
-    let (rows, pack) = (select(&rows, &paths), store.folder().read_pack(id));
+    let (mut rows, pack) = (select(&rows, &paths), store.folder().read_pack(id));
     if out.json {
         let entry = |row: &Frozen| {
             let lines = diff::lines(row, &pack).map_err(Error::doing("read the frozen content"))?;
@@ -75,6 +88,15 @@ pub fn diff(settings: &Settings, out: Output, flags: &Flags) -> Result<()> {
     }
     if rows.is_empty() {
         out.note(&format!("{id} changed nothing"));
+    }
+    // `.git` is one item, but whoever reviews it must be able to read a new hook or setting.
+    for row in rows
+        .iter_mut()
+        .filter(|row| !flags.stat && row.verdict != Verdict::Pass)
+    {
+        let is_setting = |inner: &Path| !HISTORY.iter().any(|name| inner.starts_with(name));
+        row.listed |= row.file_type != FileType::Folder
+            && row.path.strip_prefix(".git").is_ok_and(is_setting);
     }
     let terminal = io::stdout().is_terminal();
     let colour = terminal && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());

@@ -53,9 +53,14 @@ pub(crate) fn command(operation: &Operation) -> Command {
             language: Language::Python,
             source,
         } => {
-            let loader =
-                format!("exec(compile(open('{SCRIPT}', 'rb').read(), '{SCRIPT}', 'exec'))");
-            ("python3", "-c", source, loader)
+            // Always from the file, since `multiprocessing` loads it again in each worker.
+            let loader = format!(
+                "__file__ = '{SCRIPT}'; exec(compile(open(__file__, 'rb').read(), __file__, 'exec'))"
+            );
+            return Command {
+                argv: ["python3", "-c", &loader].map(OsString::from).into(),
+                script: Some((SCRIPT.into(), source.clone().into())),
+            };
         }
         Operation::Code {
             language: Language::Javascript,

@@ -141,7 +141,13 @@ pub(crate) fn judge(
         });
     }
     let mut layout = Layout::new(machine, &proposal.sandbox, &decision.terms, &typed?)?;
-    let denials = layout.denials(machine, state_dir);
+    let flags = operator.as_ref().unwrap_or(&proposal.sandbox);
+    let granted = if policy.path().is_none() {
+        &flags.inputs[..]
+    } else {
+        &[]
+    };
+    let denials = layout.denials(machine, state_dir, &decision.terms, granted);
     if !denials.is_empty() {
         (decision.effect, decision.rulings) = (Effect::Deny, denials);
         return Ok(Judged {

@@ -1,14 +1,18 @@
 //! The way out of the quarantine: inspect again, get an approval if one is needed, and release.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use sandweir_gate::{
     inspect::{Inspected, Subject, inspect},
     release::{self, Occasion, Plan, passing, select},
 };
 use sandweir_model::{
-    Approval, ApprovalState, Area, ChangeKind, Event, Hasher, ReleaseKind, ReleaseOutcome,
-    ReleaseResult, ReleaseReview, Report, ReviewRequest, SandboxId, Verdict, shown,
+    Approval, ApprovalState, Area, ChangeKind, ChangeState, Event, FindingKind, Hasher,
+    ReleaseKind, ReleaseOutcome, ReleaseResult, ReleaseReview, Report, ReviewRequest, SandboxId,
+    Verdict, shown,
 };
 use sandweir_policy::{ExportRules, Policy};
 use sandweir_store::{Context, Frozen, Judgement, Origin, Pack, Petition, ReleaseLock, Store};
@@ -16,6 +20,8 @@ use sandweir_store::{Context, Frozen, Judgement, Origin, Pack, Petition, Release
 use crate::{
     Error, Front, Result, Reviewer, Settings, caller, destination, quarantine::contents, review,
 };
+
+const BLOCKED: &str = "no reviewer can release a blocked file";
 
 #[derive(Debug, Clone, Default)]
 pub struct ReleaseRequest {
@@ -56,6 +62,12 @@ pub(crate) fn blank_result(
         held: Vec::new(),
         conflicts: Vec::new(),
     }
+}
+
+fn is_malware(row: &Frozen) -> bool {
+    row.findings
+        .iter()
+        .any(|finding| finding.kind == FindingKind::Malware)
 }
 
 /// Takes the lock, and settles what its last holder may have left.
@@ -167,7 +179,9 @@ impl Releasing<'_> {
         let lock = exclusive(store)?;
         contents(store, self.report.id)?;
         let pack = store.folder().read_pack(self.report.id);
-        let inspected = self.inspect_selected(&pack, &rules, front)?;
+        let Some(inspected) = self.inspect_selected(&pack, &rules, front)? else {
+            return self.deny(BLOCKED.into());
+        };
         let policies = named.iter().chain(&self.origin.policy);
         let guard = destination::Guard::new(store, kind, &rules, policies.map(PathBuf::as_path));
         let blocked = inspected
@@ -179,7 +193,7 @@ impl Releasing<'_> {
             return self.deny(reason);
         } else if !blocked.is_empty() {
             self.result.held = blocked;
-            return self.deny("no reviewer can release a blocked file".into());
+            return self.deny(BLOCKED.into());
         } else if inspected.rows().is_empty() {
             return Ok(None);
         }
@@ -218,19 +232,20 @@ impl Releasing<'_> {
         if unless_conflict(&mut self.result, plan.carry_out(clearance, &occasion))?.is_some() {
             changes
                 .iter_mut()
-                .for_each(|change| change.state = sandweir_model::ChangeState::Released);
+                .for_each(|change| change.state = ChangeState::Released);
             (self.result.changes, self.result.merged) = (changes, merged);
         }
         Ok(None)
     }
 
     /// What a link leads to depends on what goes with it, so a smaller selection is inspected anew.
+    /// Gives nothing if it holds known malware, which no later scan can clear.
     fn inspect_selected(
         &mut self,
         pack: &Pack,
         rules: &ExportRules,
         front: &dyn Front,
-    ) -> Result<Inspected> {
+    ) -> Result<Option<Inspected>> {
         let mut rows = self.store.frozen(self.report.id)?;
         rows.retain(|row| row.area == Area::Workspace);
         if let Some(path) = self
@@ -246,8 +261,7 @@ impl Releasing<'_> {
             )));
         }
         let is_export = self.result.operation == ReleaseKind::Export;
-        let was_released =
-            |row: &&Frozen| row.listed && row.state == sandweir_model::ChangeState::Released;
+        let was_released = |row: &&Frozen| row.listed && row.state == ChangeState::Released;
         let released_paths: Vec<_> = rows
             .iter()
             .filter(was_released)
@@ -261,11 +275,19 @@ impl Releasing<'_> {
             }
         });
         let mut rows = select(&rows, &self.request.paths);
-        let selected: std::collections::BTreeSet<_> = rows.iter().map(|row| &row.path).collect();
+        if rows.iter().any(is_malware) {
+            self.hold(&rows);
+            if !self.request.skip_held {
+                return Ok(None);
+            }
+            rows = passing(&rows);
+        }
+        let selected: BTreeSet<_> = rows.iter().map(|row| &row.path).collect();
+        let destination = self.destination.clone();
         let subject = Subject {
             pack,
             rules,
-            destination: Some(&self.destination),
+            destination: Some(&destination),
             released: released_paths
                 .iter()
                 .filter(|path| !selected.contains(path))
@@ -274,19 +296,20 @@ impl Releasing<'_> {
         };
         loop {
             let inspected = inspect(&subject, rows).map_err(Error::doing("inspect the changes"))?;
-            if !self.request.skip_held
-                || inspected
-                    .rows()
-                    .iter()
-                    .all(|row| row.verdict == Verdict::Pass)
-            {
-                return Ok(inspected);
+            let found: Vec<_> = inspected
+                .rows()
+                .iter()
+                .filter(|row| is_malware(row))
+                .collect();
+            self.store.keep_verdicts(self.report.id, &found)?;
+            let all_pass = inspected
+                .rows()
+                .iter()
+                .all(|row| row.verdict == Verdict::Pass);
+            if !self.request.skip_held || all_pass {
+                return Ok(Some(inspected));
             }
-            self.result.held.extend(
-                Frozen::listed(inspected.rows())
-                    .into_iter()
-                    .filter(|it| it.verdict != Verdict::Pass),
-            );
+            self.hold(inspected.rows());
             rows = passing(inspected.rows());
         }
     }
@@ -319,15 +342,17 @@ impl Releasing<'_> {
 
     fn stand_back(&mut self, approval: Approval, plan: &Plan) -> Result<Option<Approval>> {
         self.result.approval_id = Some(approval.id);
-        self.result.held = Frozen::listed(plan.rows());
-        self.result
-            .held
-            .retain(|change| change.verdict != Verdict::Pass);
+        self.hold(plan.rows());
         if approval.state == ApprovalState::Pending {
             self.result.outcome = ReleaseOutcome::ApprovalNeeded;
             return Ok(Some(approval));
         }
         self.deny(review::rejection(&approval))
+    }
+
+    fn hold(&mut self, rows: &[Frozen]) {
+        let listed = Frozen::listed(rows).into_iter();
+        (self.result.held).extend(listed.filter(|change| change.verdict != Verdict::Pass));
     }
 
     fn deny(&mut self, reason: String) -> Result<Option<Approval>> {

@@ -60,7 +60,7 @@ impl<'de> Deserialize<'de> for OsText {
 pub fn shown<T: AsRef<OsStr> + ?Sized>(text: &T) -> impl fmt::Display + '_ {
     Escaped {
         bytes: text.as_ref().as_bytes(),
-        escapes: is_deceptive,
+        escapes: is_unclear,
     }
 }
 
@@ -75,7 +75,7 @@ pub fn shown_command<T: AsRef<OsStr>>(argv: &[T]) -> String {
             format!("'{}'", text.replace('\'', r"'\''"))
         } else {
             // Inside $'...' a backslash starts an escape, so the word's own must be doubled.
-            let escapes = |c| is_deceptive(c) || c == '\\' || c == '\'';
+            let escapes = |c| is_unclear(c) || c == '\\' || c == '\'';
             let bytes = word.as_ref().as_bytes();
             format!("$'{}'", Escaped { bytes, escapes })
         }
@@ -90,6 +90,13 @@ pub fn is_deceptive(c: char) -> bool {
             '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{180e}' | '\u{3164}'
             | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}'
             | '\u{feff}' | '\u{ffa0}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e0fff}')
+}
+
+/// Also what looks like a space and is none, which could make a command look like a comment.
+fn is_unclear(c: char) -> bool {
+    is_deceptive(c)
+        || c != ' ' && c.is_whitespace()
+        || matches!(c, '\u{2800}' | '\u{fe00}'..='\u{fe0f}')
 }
 
 struct Escaped<'a> {
@@ -125,6 +132,7 @@ mod tests {
     fn shown_text_has_no_escapes_line_breaks_or_direction_changes() {
         let hostile = OsStr::from_bytes(b"a\x1b[2J\n\xe2\x80\xaeb\xff\xc2\x9b");
         assert_eq!(shown(hostile).to_string(), r"a\x1b[2J\n\u202eb\xff\u009b");
+        assert_eq!(shown("a\u{a0}# b").to_string(), r"a\u00a0# b");
         assert_eq!(shown("größe 日本").to_string(), "größe 日本");
     }
 

@@ -10,13 +10,15 @@ use std::{
 
 use rustix::fs::FileType;
 use sandweir_jail::{Mask, Owner};
-use sandweir_model::{Digest, Hasher, Mount, MountMode, shown};
+use sandweir_model::{Digest, Hasher, Mount, MountMode, Size, shown};
 
 use crate::{
     Error, Result,
     error::Doing,
     folder::{DEEPEST, Folder, is_forbidden, type_of},
 };
+
+const MOST_HOLES: Size = Size::mib(16 * 1024);
 
 #[derive(Debug, Clone)]
 pub struct Grant {
@@ -99,16 +101,16 @@ impl Grant {
     /// A file's digest is that of its bytes. A folder's covers the name, mode and content of
     /// everything that the sandbox would see in it.
     pub fn hash(&self) -> Result<Digest> {
-        let hashed = match self.source.parent().zip(self.source.file_name()) {
-            Some(_) if self.metadata.is_file() => {
-                fs::File::open(&self.source).and_then(Digest::of_reader)
-            }
-            _ => Folder::open(&self.source).and_then(|top| self.hash_folder(&top, Path::new(""))),
+        let mut holes = 0;
+        let hashed = match self.metadata.is_file() {
+            true => fs::File::open(&self.source).and_then(|file| hash_file(file, &mut holes)),
+            false => Folder::open(&self.source)
+                .and_then(|top| self.hash_folder(&top, Path::new(""), &mut holes)),
         };
         hashed.doing_at("read", &self.source)
     }
 
-    fn hash_folder(&self, folder: &Folder, path: &Path) -> io::Result<Digest> {
+    fn hash_folder(&self, folder: &Folder, path: &Path, holes: &mut u64) -> io::Result<Digest> {
         if path.components().count() > DEEPEST {
             return Err(io::Error::other(format!(
                 "it nests folders more than {DEEPEST} deep"
@@ -123,8 +125,8 @@ impl Grant {
             let content = match type_of(&stat) {
                 FileType::Directory => folder
                     .child(&name)
-                    .and_then(|it| self.hash_folder(&it, &below)),
-                FileType::RegularFile => folder.file(&name).and_then(Digest::of_reader),
+                    .and_then(|it| self.hash_folder(&it, &below, holes)),
+                FileType::RegularFile => folder.file(&name).and_then(|file| hash_file(file, holes)),
                 FileType::Symlink => folder.link(&name).map(Digest::of),
                 _ => continue,
             };
@@ -139,6 +141,19 @@ impl Grant {
         }
         Ok(hasher.finish())
     }
+}
+
+/// A sparse file costs nothing to make, and as much as any other to hash.
+fn hash_file(file: fs::File, holes: &mut u64) -> io::Result<Digest> {
+    let metadata = file.metadata()?;
+    *holes += metadata.len().saturating_sub(metadata.blocks() * 512);
+    if *holes > MOST_HOLES.0 {
+        return Err(io::Error::other(format!(
+            "its sparse files have more than {} of holes",
+            MOST_HOLES.rounded()
+        )));
+    }
+    Digest::of_reader(file)
 }
 
 #[cfg(test)]

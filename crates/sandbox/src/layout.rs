@@ -8,7 +8,7 @@ use std::{
 };
 
 use sandweir_jail::{Mask, Owner};
-use sandweir_model::{Effect, Input, MountMode, OsText, Ruling, SandboxRequest, User, shown};
+use sandweir_model::{Input, MountMode, OsText, SandboxRequest, User, shown};
 use sandweir_policy::Terms;
 
 use crate::{
@@ -33,7 +33,9 @@ pub struct Layout {
     /// Programs to link into a folder on `PATH`, by name.
     pub(crate) programs: BTreeMap<OsString, PathBuf>,
     pub(crate) hiding: Hiding,
-    secrets: Secrets,
+    pub(crate) secrets: Secrets,
+    /// The names by which host paths were asked for, before links were resolved.
+    pub(crate) typed: Vec<PathBuf>,
 }
 
 impl Layout {
@@ -133,6 +135,7 @@ impl Layout {
             programs: tools.programs,
             hiding: Hiding::new(&terms.hide, terms.hide_defaults)?,
             secrets,
+            typed: typed.into(),
         })
     }
 
@@ -140,44 +143,6 @@ impl Layout {
         self.grants
             .iter()
             .find(|grant| grant.mode == MountMode::CopyOnWrite)
-    }
-
-    /// The denials that hold whatever the policy grants.
-    pub fn denials(&self, machine: &Machine, state_dir: &Path) -> Vec<Ruling> {
-        let protected = machine.protected(state_dir);
-        let denial = |grant: &Grant| {
-            let source = &grant.source;
-            let (rule, why, fix) = if self.secrets.holds(source) {
-                ("built-in", "is a credential file", None)
-            } else if grant.is_task_data && self.hiding.covers_top(source) {
-                let fix = "change the patterns; a policy turns the defaults off with [files] hide_defaults = false";
-                ("files.hide", "is hidden from sandboxes", Some(fix.into()))
-            } else {
-                let shown_inside = [source.as_path()]
-                    .into_iter()
-                    .chain(machine.mounts.points_below(source));
-                let mut aliases = shown_inside.flat_map(|path| machine.mounts.aliases(path));
-                return protected.check(source).or_else(|| {
-                    let ruling = aliases.find_map(|alias| protected.check(&alias))?;
-                    let detail = format!(
-                        "{}, and {} leads there by a bind mount",
-                        ruling.detail,
-                        shown(source)
-                    );
-                    Some(Ruling { detail, ..ruling })
-                });
-            };
-            Some(Ruling {
-                decision: Effect::Deny,
-                rule: rule.into(),
-                line: None,
-                risk: None,
-                detail: format!("{} {why}", shown(source)),
-                reason: None,
-                fix,
-            })
-        };
-        self.grants.iter().filter_map(denial).collect()
     }
 
     /// Checks where things go.

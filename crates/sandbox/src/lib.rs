@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod backend;
+mod denials;
 mod error;
 mod folder;
 mod grant;

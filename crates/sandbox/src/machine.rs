@@ -20,7 +20,7 @@ pub struct Machine {
     pub caller: Owner,
     pub is_host_root: bool,
     pub mounts: MountTable,
-    /// `$HOME`, and the account's home if that differs. Both are free of links.
+    /// `$HOME`, the account's home and, for root, every person's. All are free of links.
     pub homes: Vec<PathBuf>,
     pub memory: Size,
     pub cores: u32,
@@ -32,8 +32,15 @@ impl Machine {
             uid: geteuid().as_raw(),
             gid: getegid().as_raw(),
         };
-        let homes = [env::home_dir(), account_home(caller.uid)];
-        let mut homes: Vec<_> = homes.iter().flatten().flat_map(fs::canonicalize).collect();
+        // Root can read any user's files, and `sudo` is often typed in one's own home.
+        let sudo_home = env::var_os("SUDO_HOME")
+            .map(PathBuf::from)
+            .filter(|_| caller.uid == 0);
+        let homes = env::home_dir()
+            .into_iter()
+            .chain(account_homes(caller.uid))
+            .chain(sudo_home);
+        let mut homes: Vec<_> = homes.flat_map(fs::canonicalize).collect();
         homes.dedup();
         let system = rustix::system::sysinfo();
         let cores = rustix::thread::sched_getaffinity(None).doing("count the cores")?;
@@ -80,10 +87,16 @@ impl Machine {
 }
 
 /// Reads the file itself: asking the name service can load libraries and wait on a network.
-fn account_home(uid: u32) -> Option<PathBuf> {
-    let (accounts, uid) = (fs::read("/etc/passwd").ok()?, uid.to_string());
-    String::from_utf8_lossy(&accounts).lines().find_map(|line| {
+fn account_homes(caller: u32) -> Vec<PathBuf> {
+    let accounts = fs::read("/etc/passwd").unwrap_or_default();
+    let home = |line: &str| {
         let mut fields = line.split(':');
-        (fields.nth(2)? == uid).then_some(fields.nth(2)?.into())
-    })
+        let (uid, home) = (fields.nth(2)?.parse::<u32>().ok()?, fields.nth(2)?);
+        let is_person = (1000..60000).contains(&uid);
+        (uid == caller || caller == 0 && is_person).then(|| home.into())
+    };
+    String::from_utf8_lossy(&accounts)
+        .lines()
+        .filter_map(home)
+        .collect()
 }

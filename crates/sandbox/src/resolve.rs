@@ -10,7 +10,8 @@ use sandweir_model::{Input, KnownToolchain, SandboxRequest, Toolchain, shown};
 
 use crate::{Error, Result, error::Doing};
 
-/// Returns the names by which toolchain folders were asked for, which scripts in them may use.
+/// Returns the names by which the paths were asked for. Those can be hidden too, and the scripts
+/// in a toolchain may use them.
 pub fn resolve(request: &mut SandboxRequest) -> Result<Vec<PathBuf>> {
     let typed = each_path(request, |path| fs::canonicalize(path))?;
     match request
@@ -52,6 +53,11 @@ fn each_path(
     request: &mut SandboxRequest,
     real: impl Fn(&Path) -> io::Result<PathBuf>,
 ) -> Result<Vec<PathBuf>> {
+    let mut typed = Vec::new();
+    let mut real = |path: &Path| {
+        typed.extend(path::absolute(path).map(|path| path.components().collect::<PathBuf>()));
+        real(path)
+    };
     if let Some(workspace) = &mut request.workspace {
         *workspace = real(workspace).doing_at("use the workspace", workspace)?;
     }
@@ -64,11 +70,8 @@ fn each_path(
         target.get_or_insert_with(|| Path::new("/inputs").join(name));
         *source = resolved;
     }
-    let mut typed = Vec::new();
     for toolchain in &mut request.toolchains {
         if let Toolchain::Folder(folder) = toolchain {
-            typed
-                .extend(path::absolute(&folder).map(|path| path.components().collect::<PathBuf>()));
             *folder = real(folder).map_err(|error| {
                 Error::Request(format!(
                     "cannot use the toolchain {}: {error}\n  give a folder, or one of: {}",

@@ -169,6 +169,26 @@ pub(crate) fn insert(db: &Transaction<'_>, id: SandboxId, frozen: &[Frozen]) -> 
 }
 
 impl Store {
+    /// Saves what a later inspection found in some rows.
+    pub fn keep_verdicts(&self, id: SandboxId, rows: &[&Frozen]) -> Result<()> {
+        let update = "UPDATE changes SET verdict = ?, findings = ?
+            WHERE sandbox = (SELECT number FROM sandboxes WHERE id = ?) AND area = ? AND path = ?";
+        for row in rows {
+            let (verdict, findings) = (row.verdict.name(), serde_json::to_string(&row.findings)?);
+            self.db.execute(
+                update,
+                params![
+                    verdict,
+                    findings,
+                    id.to_string(),
+                    row.area.name(),
+                    bytes(&row.path)
+                ],
+            )?;
+        }
+        Ok(())
+    }
+
     pub fn frozen(&self, id: SandboxId) -> Result<Vec<Frozen>> {
         let query =
             "SELECT * FROM changes WHERE sandbox = (SELECT number FROM sandboxes WHERE id = ?)";

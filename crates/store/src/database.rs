@@ -14,7 +14,7 @@ const FILE: &str = "sandweir.db";
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Whoever opens the database reads the whole log, and folding it in takes two syncs. So the log is
 /// folded in only once it has grown to this.
-const LONGEST_LOG_BYTES: u64 = 512 * 1024;
+const LONGEST_LOG_BYTES: u64 = 256 * 1024;
 
 #[derive(Debug)]
 pub struct Store {

@@ -56,6 +56,10 @@ pub fn run(settings: &Settings, out: Output, flags: Flags) -> Result<u8> {
             "--apply needs a workspace to apply to; add: -w .".into(),
         ));
     }
+    if let Some(file) = &report_file {
+        let inputs = request.inputs.iter().map(|input| &input.source);
+        file.distrust(request.workspace.iter().chain(inputs).map(PathBuf::as_path))?;
+    }
     let mut console = Console::new(carried_input, flags.wait, out.quiet);
     let mut finished = sandweir_engine::run(settings, submission, unreadable, &mut console)?;
     let ending = console.finish();
@@ -73,7 +77,7 @@ pub fn run(settings: &Settings, out: Output, flags: Flags) -> Result<u8> {
         true => apply(settings, out, report, flags.wait),
         false => Ok(report.exit_code.unwrap_or(exit::FAILED)),
     };
-    let written = report_file.map_or(Ok(()), |file| file.write(&json(report)?));
+    let written = report_file.map_or(Ok(()), |file| file.write(report));
     if is_proposal {
         out.text(json(&result::ActionResult::new(
             &finished,

@@ -18,8 +18,10 @@ use sandweir_model::{Approval, ReviewRequest};
 
 use crate::{approvals, streams::terminal};
 
-/// Undoes colours, concealment, character sets and clipped lines that earlier output left on.
-const PLAIN_TEXT: &str = "\x1b[0m\x0f\x1b(B\x1b[?7h";
+/// Undoes what other output may have left on: colours, concealment, character sets, clipped lines,
+/// held-back drawing and a scrolling region. Then it starts below all that is on the screen.
+const PLAIN_TEXT: &str =
+    "\x18\x1b[0m\x0f\x1b(B\x1b[?7h\x1b[4l\x1b[?5l\x1b[?2026l\x1b[?6l\x1b[r\x1b[9999;1H\r\n";
 const LONGEST_ANSWER_BYTES: usize = 4096;
 
 pub struct Prompt {

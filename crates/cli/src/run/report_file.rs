@@ -7,7 +7,10 @@ use std::{
 };
 
 use sandweir_engine::{Error, Result};
-use sandweir_model::shown;
+use sandweir_model::{Report, shown};
+use sandweir_sandbox::workspace::way_to;
+
+use crate::output::json;
 
 /// A path that is known to take a report.
 pub struct ReportFile(PathBuf);
@@ -40,13 +43,32 @@ impl ReportFile {
         Ok(Self(path.into()))
     }
 
+    /// Refuses a link on the way that lies in one of these folders, whose contents are untrusted.
+    pub fn distrust<'a>(&self, folders: impl Iterator<Item = &'a Path>) -> Result<()> {
+        let folders: Vec<_> = folders.flat_map(Path::canonicalize).collect();
+        let way = way_to(&std::path::absolute(&self.0).map_err(refused(&self.0))?);
+        let is_theirs = |step: &&PathBuf| {
+            step.is_symlink() && folders.iter().any(|folder| step.starts_with(folder))
+        };
+        way.iter().find(is_theirs).map_or(Ok(()), |link| {
+            let why = format!(
+                "{} is a link in what the sandbox is given, and is not followed",
+                shown(link)
+            );
+            Err(refused(&self.0)(io::Error::other(why)))
+        })
+    }
+
     /// Absolute, and free of links.
     pub fn real_path(&self) -> Option<PathBuf> {
         let path = std::path::absolute(&self.0).ok()?;
         Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
     }
 
-    pub fn write(self, json: &str) -> Result<()> {
+    pub fn write(self, report: &Report) -> Result<()> {
+        // Again, since an apply may have made a link.
+        self.distrust(report.mounts.iter().map(|mount| mount.source.as_path()))?;
+        let json = json(report)?;
         File::create(&self.0)
             .and_then(|mut file| writeln!(file, "{json}"))
             .map_err(refused(&self.0))

@@ -128,7 +128,7 @@ impl Filter {
         let verdict = if self.held.len() > LONGEST_COMMAND_BYTES {
             Verdict::Drop
         } else {
-            Modes::command(&self.held)
+            self.modes.command(&self.held)
         };
         self.end(b"\x1b]", verdict, end, passed);
     }
@@ -235,8 +235,11 @@ mod tests {
     #[test]
     fn only_what_was_left_on_is_undone() {
         let mut filter = Filter::default();
-        filter.pass(b"\x1b[?1049h\x1b[?25l\x1b[?1000h\x1b[?1000l\x1b[31m\x1b[m");
+        filter.pass(b"\x1b[31m\x1b[m\x1b[?1049h\x1b[?25l\x1b[?1000h\x1b[?1000l");
         assert_eq!(filter.undo(), b"\x1b[?25h\x1b[?1049l");
+        let mut concealed = Filter::default();
+        concealed.pass(b"\x1b[8m\x1b7\x1b[0m\x1b8\x1b]8;;https://a.test\x07");
+        assert_eq!(concealed.undo(), b"\x1b[0m\x1b]8;;\x1b\\");
     }
 
     proptest! {

@@ -31,6 +31,8 @@ pub enum Verdict {
 pub struct Modes {
     changed: BTreeSet<u32>,
     undo: BTreeSet<&'static str>,
+    /// Whether the cursor was ever saved.
+    has_saved: bool,
 }
 
 impl Modes {
@@ -38,9 +40,14 @@ impl Modes {
     pub fn escape(&mut self, body: &[u8]) -> Verdict {
         match body {
             [b'=' | b'>'] => self.track("\x1b>", body == b"="),
+            [b'(', b'B'] if self.has_saved => Verdict::Pass,
             [b'(', b'0' | b'A' | b'B'] => self.track("\x1b(B", body != b"(B"),
             [b')', b'0' | b'A' | b'B'] => self.track("\x0f\x1b)B", body != b")B"),
-            [b'7' | b'8' | b'D' | b'E' | b'H' | b'M' | b'c'] => Verdict::Pass,
+            [b'7'] => {
+                self.has_saved = true;
+                Verdict::Pass
+            }
+            [b'8' | b'D' | b'E' | b'M' | b'c'] => Verdict::Pass,
             _ => Verdict::Drop,
         }
     }
@@ -51,14 +58,17 @@ impl Modes {
         let (private, rest) = body.split_at(usize::from(body.starts_with(['<', '=', '>', '?'])));
         let (numbers, command) = rest.split_at(rest.find(|c| !is_numeric(c)).unwrap_or(rest.len()));
         let is_default = matches!(numbers, "" | "0" | "00");
+        self.has_saved |= command == "s" || private == "?" && numbers.contains("104");
         match (private, command) {
+            // Restoring the cursor brings its colours back too, so a reset is not taken at its word.
+            ("", "m") if is_default && self.has_saved => Verdict::Pass,
             ("", "m") => self.track("\x1b[0m", !is_default),
             // Setting the scrolling region moves the cursor, so undoing it saves and restores that.
             ("", "r") => self.track("\x1b7\x1b[r\x1b8", !is_default),
             ("", " q") => self.track("\x1b[0 q", !is_default),
             ("", "h" | "l") if numbers == "4" => self.track("\x1b[4l", command == "h"),
             (">", "m") if numbers.starts_with('4') => {
-                self.track("\x1b[>4m", numbers.ends_with(['1', '2']))
+                self.track("\x1b[>4m", !matches!(numbers, "4" | "4;" | "4;0"))
             }
             (">" | "=", "u") => self.track("\x1b[<99u", true),
             ("<", "u") | ("?", "J" | "K") | ("", "!p") => Verdict::Pass,
@@ -67,7 +77,7 @@ impl Modes {
             ("", "t") if matches!(numbers.split(';').next(), Some("22" | "23")) => Verdict::Pass,
             ("", "c") if is_default => Verdict::Ask(Question::Identity),
             ("", "n") if numbers == "6" => Verdict::Ask(Question::CursorPosition),
-            ("", _) if command.len() == 1 && "@ABCDEFGHIJKLMPSTXZ`abdefgsu".contains(command) => {
+            ("", _) if command.len() == 1 && "@ABCDEFGHIJKLMPSTXZ`abdefsu".contains(command) => {
                 Verdict::Pass
             }
             _ => Verdict::Drop,
@@ -75,12 +85,13 @@ impl Modes {
     }
 
     /// `body` is what follows `ESC ]`. Titles and links pass.
-    pub fn command(body: &[u8]) -> Verdict {
+    pub fn command(&mut self, body: &[u8]) -> Verdict {
         match str::from_utf8(body)
             .ok()
             .filter(|text| !text.contains(char::is_control))
         {
-            Some(text) if matches!(text.split_once(';'), Some(("0" | "1" | "2" | "8", _))) => {
+            Some(link) if link.starts_with("8;") => self.track("\x1b]8;;\x1b\\", link != "8;;"),
+            Some(text) if matches!(text.split_once(';'), Some(("0" | "1" | "2", _))) => {
                 Verdict::Pass
             }
             _ => Verdict::Drop,

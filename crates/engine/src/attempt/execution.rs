@@ -217,7 +217,16 @@ impl Attempt {
             && subject.scratch == Scratch::Memory
             && !hit.contains(&Limit::Disk)
         {
-            hit.push(Limit::Disk);
+            // Its words alone are no evidence. Scratch is memory, so the peak bears them out or not.
+            let limits = subject.decision.terms.limits;
+            if remains.usage.peak_memory_bytes >= limits.disk.0 {
+                hit.push(Limit::Disk);
+            } else {
+                self.report.notes.push(format!(
+                    "it may have run into {}",
+                    limits.describe(Limit::Disk)
+                ));
+            }
         }
         let unrecorded = hit.iter().filter(|limit| !recorded.contains(limit));
         self.unwritten.splice(

@@ -4,7 +4,7 @@ mod admission;
 mod execution;
 mod freezing;
 
-use std::{collections::BTreeSet, time::UNIX_EPOCH};
+use std::{collections::BTreeSet, thread, time::UNIX_EPOCH};
 
 use sandweir_model::{
     ActionId, BackendKind, Event, GeneratedCorrelationId, Image, Outcome, PolicyRef, Report,
@@ -171,7 +171,7 @@ impl Attempt {
         );
     }
 
-    /// Records the end, and then leaves nothing of the sandbox behind.
+    /// Records the end and, meanwhile, leaves nothing of the sandbox behind.
     fn close(&mut self, store: &Store, lease: Lease) {
         let id = self.report.id;
         if self.report.changes_digest.is_none() {
@@ -179,23 +179,35 @@ impl Attempt {
             self.sandbox = None;
             self.note_failure(store.folder().discard_pack(id).map_err(Error::from));
         }
-        let events = std::mem::take(&mut self.unwritten);
-        match store.end(
-            &self.report,
-            &self.origin,
-            &self.context,
-            events,
-            &self.frozen,
-        ) {
+        let (events, sandbox) = (std::mem::take(&mut self.unwritten), self.sandbox.take());
+        let scratch = store.folder().scratch(id);
+        let clear = || Ok(process::clear(&lease.notes()?, &scratch)?);
+        let (ended, cleared) = thread::scope(|scope| {
+            let clearing = thread::Builder::new().spawn_scoped(scope, || {
+                drop(sandbox);
+                clear()
+            });
+            let ended = store.end(
+                &self.report,
+                &self.origin,
+                &self.context,
+                events,
+                &self.frozen,
+            );
+            (
+                ended,
+                clearing
+                    .ok()
+                    .and_then(|thread| thread.join().ok())
+                    .unwrap_or_else(clear),
+            )
+        });
+        match ended {
             Ok(()) => self.report.changes = Frozen::listed(&self.frozen),
             Err(_) if self.report.outcome == Outcome::Error => {}
             Err(error) => self.fail(&error.into()),
         }
-        self.sandbox = None;
-        let cleared = (lease.notes().map_err(Error::from))
-            .and_then(|notes| Ok(process::clear(&notes, &store.folder().scratch(id))?))
-            .and_then(|()| Ok(lease.release()?));
-        self.note_failure(cleared);
+        self.note_failure(cleared.and_then(|()| Ok(lease.release()?)));
     }
 
     fn note_failure(&mut self, result: Result<()>) {

@@ -1,7 +1,7 @@
 //! Compares inspected changes with what the host holds now. It writes nothing there.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     io::Read,
     path::{Path, PathBuf},
@@ -28,6 +28,8 @@ pub struct Plan {
     rows: Vec<Frozen>,
     edits: Edits,
     merged: BTreeMap<PathBuf, Vec<u8>>,
+    /// The paths at which the host has what the sandbox left.
+    already_so: BTreeSet<PathBuf>,
 }
 
 fn outcome(row: &Frozen) -> Option<Node> {
@@ -67,6 +69,7 @@ impl Plan {
             rows: Vec::new(),
             edits: Edits::default(),
             merged: BTreeMap::new(),
+            already_so: BTreeSet::new(),
         };
         let mut conflicts = Vec::new();
         for row in &rows {
@@ -100,6 +103,21 @@ impl Plan {
             .before
             .is_some_and(|before| before.file_type == FileType::Folder);
         let both_folders = is_folder(old.as_ref()) && is_folder(new.as_ref());
+        // Below a link, a file is not gone: it is only not looked for.
+        for folder in row
+            .path
+            .ancestors()
+            .skip(1)
+            .filter(|_| old.is_none() && new.is_none())
+        {
+            let is_ours = self.already_so.contains(folder);
+            if !is_ours && look(folder)?.is_some_and(|node| node.file_type == FileType::Link) {
+                return Ok(Some(conflict(folder, "it is no longer a folder")));
+            }
+        }
+        if same(old.as_ref(), new.as_ref()) {
+            self.already_so.insert(row.path.clone());
+        }
         if same(old.as_ref(), new.as_ref()) || both_folders && (is_export || !was_folder) {
             return Ok(None);
         }

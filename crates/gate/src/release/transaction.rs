@@ -91,6 +91,7 @@ pub(super) fn run(
                 .chain(rescued.iter().map(note))
                 .collect(),
         )),
+        Err(_) if !rescued.is_empty() => Err(Error::Conflicts(rescued.iter().map(note).collect())),
         result => result,
     }
 }

@@ -138,6 +138,15 @@ impl Cgroup {
                 Err(error) if absent(&error) => write(memory, "memory.swappiness", 0),
                 other => other,
             }?;
+            // Socket buffers are counted apart, and only once this is set.
+            match write(
+                memory,
+                "memory.kmem.tcp.limit_in_bytes",
+                budget.memory_bytes,
+            ) {
+                Err(error) if absent(&error) => Ok(()),
+                other => other,
+            }?;
             match write(cpu, "cpu.cfs_quota_us", quota) {
                 Err(_) if is_throttled_below(cpu, quota) => Ok(()),
                 other => other,

@@ -18,6 +18,9 @@ pub(super) fn syntax(program: &str) -> Option<Syntax> {
     let (short, long, operands) = match program {
         "builtin" | "busybox" | "command" | "eatmydata" | "nohup" | "setsid" | "toybox"
         | "unbuffer" | "valgrind" | "ccache" | "sccache" => ("", "", 0),
+        _ if program.starts_with("ld-") && program.contains(".so") => {
+            ("", "library-path preload audit argv0 inhibit-rpath", 0)
+        }
         "chroot" => ("", "userspec groups", 1),
         "chrt" => ("TPD", "sched-runtime sched-period sched-deadline", 1),
         "doas" => ("aCu", "", 0),
@@ -45,6 +48,8 @@ pub(super) fn syntax(program: &str) -> Option<Syntax> {
             "close-from chdir group host prompt chroot role type command-timeout other-user user",
             0,
         ),
+        "setarch" => ("", "", 1),
+        "ssh-agent" => ("aEOPt", "", 0),
         "taskset" => ("", "", 1),
         "time" => ("fo", "format output", 0),
         "timeout" => ("ks", "kill-after signal", 1),

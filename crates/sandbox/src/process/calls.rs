@@ -5,6 +5,8 @@ use std::{
     fs, io,
     os::fd::{AsRawFd, OwnedFd},
     path::{Path, PathBuf},
+    thread,
+    time::Duration,
 };
 
 use rustix::{
@@ -20,6 +22,7 @@ use crate::Traces;
 const MOST_EXECS: u64 = 20_000;
 const MOST_EXEC_BYTES: usize = 16 << 20;
 const MOST_REFUSALS_OF_A_CALL: u64 = 10;
+const PROMPT_REFUSALS: u64 = 5000;
 const MOST_NAMES: usize = 100;
 
 pub(super) enum Handled {
@@ -66,6 +69,10 @@ impl Calls {
                 None
             }
             Meaning::Refused(refusal) => {
+                // The supervisor's time is outside the workload's quota, so a flood is made to wait.
+                if self.refusals.values().sum::<u64>() > PROMPT_REFUSALS {
+                    thread::sleep(Duration::from_micros(500));
+                }
                 listener.answer(&call, Answer::Fail(refusal.errno))?;
                 let name = call.name();
                 let has_room =

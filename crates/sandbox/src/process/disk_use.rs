@@ -39,6 +39,22 @@ pub(super) fn deleted_bytes(root: &OwnedFd) -> u64 {
     descriptors.filter_map(size).sum()
 }
 
+/// Whether a process has a deleted file mapped. Nothing tells how large such a file is.
+pub(super) fn maps_deleted_file(root: &OwnedFd) -> bool {
+    let is_on_disk = |line: &str| {
+        ["/memfd:", "/SYSV", "/dev/zero", "/[aio]"]
+            .iter()
+            .all(|name| !line.contains(name))
+    };
+    let processes = fs::read_dir(format!("/proc/self/fd/{}/proc", root.as_raw_fd()));
+    processes.into_iter().flatten().flatten().any(|process| {
+        let maps = fs::read(process.path().join("maps")).unwrap_or_default();
+        String::from_utf8_lossy(&maps)
+            .lines()
+            .any(|line| line.ends_with(" (deleted)") && is_on_disk(line))
+    })
+}
+
 /// The room that scratch takes or, as the error, that of the part which could be read.
 pub(super) fn scratch_bytes(scratch: &Folder) -> Result<u64, u64> {
     let (mut bytes, mut linked) = (0, HashSet::new());

@@ -12,7 +12,7 @@ use std::{
 use sandweir_jail::cgroup::Cgroup;
 use sandweir_model::{Limit, Limits, Scratch, Usage};
 
-use super::disk_use::{deleted_bytes, scratch_bytes};
+use super::disk_use::{deleted_bytes, maps_deleted_file, scratch_bytes};
 use crate::{Happening, folder::Folder};
 
 /// Scratch on disk leaves this much free, so that the sandbox's end can still be recorded.
@@ -81,6 +81,9 @@ impl Gauge {
             // What cannot be counted is judged by how the whole disk has filled.
             let lost = self.first_free_bytes.saturating_sub(free);
             let used = match scratch_bytes(scratch) {
+                Ok(named) if lost >= self.limits.disk.0 && maps_deleted_file(root) => {
+                    named.max(lost)
+                }
                 Ok(named) if lost > named => named + deleted_bytes(root),
                 Ok(named) => named,
                 Err(partial) => partial.max(lost),

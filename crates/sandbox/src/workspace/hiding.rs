@@ -79,13 +79,14 @@ impl Hiding {
             .doing_at("look for files to hide in", &search.path)?;
         for path in &search.found {
             grant.mask(path, Mask::Hidden);
-            // Where the name is a link, the secret is the file that it leads to.
+            // Where the name is a link, the secret is what it leads to.
             let target = path
                 .is_symlink()
                 .then(|| path.canonicalize().ok())
                 .flatten();
             if let Some(target) = target.filter(|target| {
-                target.is_file() && !is_example(target.file_name().unwrap_or_default().as_bytes())
+                !path.starts_with(target)
+                    && !is_example(target.file_name().unwrap_or_default().as_bytes())
             }) {
                 grant.mask(&target, Mask::Hidden);
             }

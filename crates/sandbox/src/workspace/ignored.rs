@@ -6,12 +6,17 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::folder::Folder;
 
-/// A larger file is taken to hold no rules, which hides more and drops less.
-const LARGEST_BYTES: u64 = 1 << 20;
+/// For one walk. A file past these is taken to hold no rules, which hides more and drops less.
+const MOST_BYTES: usize = 1 << 20;
+const MOST_RULES: usize = 20_000;
 
-/// The rules of each folder on the way down, outermost first.
 #[derive(Debug, Default)]
-pub(super) struct Ignored(Vec<Option<Gitignore>>);
+pub(super) struct Ignored {
+    /// The rules of each folder on the way down, outermost first.
+    stack: Vec<Option<Gitignore>>,
+    bytes_read: usize,
+    rules_read: usize,
+}
 
 impl Ignored {
     /// The rules that `top` inherits within its repository. There are none if they ignore `top`
@@ -32,16 +37,17 @@ impl Ignored {
 
     /// `folder` is the host's at `path`, if the host has one whose rules count.
     pub(super) fn enter(&mut self, folder: Option<&Folder>, path: &Path) {
-        self.0.push(folder.and_then(|folder| read(folder, path)));
+        let rules = folder.and_then(|folder| self.read(folder, path));
+        self.stack.push(rules);
     }
 
     pub(super) fn leave(&mut self) {
-        self.0.pop();
+        self.stack.pop();
     }
 
     pub(super) fn covers(&self, path: &Path, is_folder: bool) -> bool {
         let mut said = self
-            .0
+            .stack
             .iter()
             .rev()
             .flatten()
@@ -51,28 +57,27 @@ impl Ignored {
             .is_some_and(|said| said.is_ignore());
         ignored && !path.iter().any(|name| name == ".git")
     }
-}
 
-fn read(folder: &Folder, path: &Path) -> Option<Gitignore> {
-    let mut bytes = Vec::new();
-    let file = folder.file(".gitignore").ok()?;
-    if file.take(LARGEST_BYTES + 1).read_to_end(&mut bytes).ok()? as u64 > LARGEST_BYTES {
-        return None;
+    fn read(&mut self, folder: &Folder, path: &Path) -> Option<Gitignore> {
+        let (mut bytes, room) = (Vec::new(), MOST_BYTES.checked_sub(self.bytes_read)?);
+        let file = folder.file(".gitignore").ok()?;
+        self.bytes_read += file.take(room as u64 + 1).read_to_end(&mut bytes).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        let lines = text.trim_start_matches('\u{feff}').lines();
+        let lines: Vec<_> = lines
+            .filter(|line| !line.is_empty() && !line.starts_with('#'))
+            .collect();
+        self.rules_read += lines.len();
+        if self.bytes_read > MOST_BYTES || self.rules_read > MOST_RULES {
+            return None;
+        }
+        let mut builder = GitignoreBuilder::new(path);
+        for line in lines {
+            // Braces are plain characters to git, and alternatives to the matcher.
+            let plain = line.replace(r"\{", "{").replace(r"\}", "}");
+            // Git passes over a line that is no pattern, too.
+            let _added = builder.add_line(None, &plain.replace('{', r"\{").replace('}', r"\}"));
+        }
+        builder.build().ok()
     }
-    let mut builder = GitignoreBuilder::new(path);
-    for line in String::from_utf8_lossy(&bytes)
-        .trim_start_matches('\u{feff}')
-        .lines()
-    {
-        // Braces are plain characters to git, and alternatives to the matcher.
-        let escaped = |line: String, (plain, escaped): (&str, &str)| {
-            line.replace(escaped, plain).replace(plain, escaped)
-        };
-        let line = &[("{", r"\{"), ("}", r"\}")]
-            .into_iter()
-            .fold(line.into(), escaped);
-        // Git passes over a line that is no pattern, too.
-        let _added = builder.add_line(None, line);
-    }
-    builder.build().ok()
 }

@@ -8,6 +8,9 @@ use sandweir_model::shown;
 
 use crate::{Error, Result};
 
+const MOST: usize = 1000;
+const MOST_BYTES: usize = 64_000;
+
 #[derive(Debug, Default)]
 pub struct Patterns(Option<GlobSet>);
 
@@ -15,6 +18,11 @@ impl Patterns {
     pub fn new(flag: &str, patterns: &[String]) -> Result<Self> {
         if patterns.is_empty() {
             return Ok(Self(None));
+        }
+        if patterns.len() > MOST || patterns.iter().map(String::len).sum::<usize>() > MOST_BYTES {
+            return Err(Error::Request(format!(
+                "{flag} takes at most {MOST} globs, of {MOST_BYTES} bytes in all"
+            )));
         }
         let glob = |pattern: &String| {
             let bad = |why: &dyn std::fmt::Display| {

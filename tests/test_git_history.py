@@ -135,6 +135,54 @@ def test_a_merge_cannot_bring_back_an_old_file_unseen(project):
 
 
 @pytest.mark.parametrize(
+    "host, tip",
+    [
+        ("git revert --no-edit @", "$(git commit-tree -p @~ -p @ -m merge @~^{tree})"),
+        ("git reset -q --hard @~", "HEAD@{1}"),
+        ("git reset -q --hard @~", "$(git commit-tree -p HEAD@{1} -m more HEAD@{1}^{tree})"),
+    ],
+)
+def test_a_new_branch_cannot_bring_back_an_old_file_unseen(project, host, tip):
+    project.host_shell(f"echo a > .envrc; git add .; git commit -qm a; {host}")
+    assert Item(project, f"git branch feature {tip}").held == {"trusted_file"}
+
+
+@pytest.mark.parametrize("then", ["true", "git gc -q"])
+def test_a_branch_from_any_of_the_hosts_commits_passes(project, then):
+    project.host_shell(
+        "git switch -qc dev; echo a > .envrc; git add .; git commit -qm a;"
+        f"git commit -qm b --allow-empty; git switch -q main; {then}"
+    )
+    script = "git branch old @~; git branch new $(git commit-tree -p dev~ -m a dev~^{tree})"
+    assert Item(project, script).held == set()
+
+
+def test_files_that_change_only_in_history_count_toward_too_many(project):
+    project.policy(
+        f'version = 1\n[files]\nroots = ["{project.workspace}"]\n[export]\nreview_over_files = 4'
+    )
+    commit = "for n in $(seq {}); do echo $n > f$n; done; git add .; git commit -qm many"
+    assert Item(project, commit.format(3)).held == set()
+    assert Item(project, commit.format(5)).held == {"too_many_files"}
+    assert project("apply", "last", ".git").returncode == 122
+
+
+def test_wiping_the_logs_is_reviewed_and_their_expiry_is_not(project):
+    assert Item(project, "git reflog expire --expire=now --all").held == {"rewritten_history"}
+    old = "GIT_COMMITTER_DATE='2001-01-01 00:00 +0000' git commit -qm old --allow-empty"
+    project.host_shell(f"{old}; {EDIT}")
+    assert Item(project, "git gc -q; ! grep -q 'commit: old' .git/logs/HEAD").held == set()
+
+
+def test_a_commit_names_the_files_that_the_working_tree_does_not_show(project):
+    assert "working tree" not in Item(project, EDIT).says("ref_moved")
+    item = Item(project, f"{EDIT}; git show HEAD~:a > a")
+    assert item.verdict == "pass"
+    named = "refs/heads/main: committed otherwise than in the working tree: a"
+    assert named in item.says("ref_moved").splitlines()
+
+
+@pytest.mark.parametrize(
     "script",
     [
         "git config core.pager less",

@@ -102,10 +102,10 @@ def test_a_link_that_leads_out_is_blocked_however_it_gets_there(caller):
         ln -s /etc/passwd absolute; ln -s ../.. sub/above; ln -s sub/top/.. chained
         ln -s hosts/bin borrowed; ln -s ping pong; ln -s pong ping; ln -s "$PWD-2" sibling
     """
-    inside = ["near", "whole", "dangling", "sub/top"]
+    inside = ["near", "whole", "dangling"]
     outside = ["absolute", "sub/above", "chained", "borrowed", "ping", "pong", "sibling"]
     expected = dict.fromkeys(inside, "pass") | dict.fromkeys(outside, "block escaping_link")
-    assert judged(caller, script) == expected
+    assert judged(caller, script) == expected | {"sub/top": "review escaping_link"}
 
 
 def test_a_change_that_leads_a_host_link_out_is_blocked(user):

@@ -116,6 +116,7 @@ fn listed(lines: impl ExactSizeIterator<Item = String>) -> String {
 pub fn tell(out: Output, result: &ReleaseResult) {
     let (id, destination) = (result.sandbox_id, shown(&result.destination));
     let held = listed(result.held.iter().map(reports::change));
+    result.notes.iter().for_each(|note| say(note));
     let files = count(result.changes.len(), "file");
     match (result.outcome, result.approval_id) {
         (ReleaseOutcome::Done, _) => {

@@ -77,6 +77,20 @@ impl<'a> Guard<'a> {
                 shown(destination)
             )));
         }
+        let overlaps =
+            |other: &Path| other.starts_with(destination) || destination.starts_with(other);
+        if let Some(open) = self
+            .store
+            .open_releases()?
+            .iter()
+            .find(|open| overlaps(&open.destination))
+        {
+            return Ok(Some(format!(
+                "an interrupted {} into {} must be settled first",
+                open.kind,
+                shown(&open.destination)
+            )));
+        }
         let held = self.store.held_paths()?;
         for row in rows {
             let target = destination.join(&row.path);

@@ -62,7 +62,10 @@ pub fn rollback(store: &Store, id: SandboxId, front: &dyn Front) -> Result<Relea
         progress: &|done, all| front.progress("restoring", done, all),
     };
     let paths: Vec<_> = rows.iter().map(|row| row.path.clone()).collect();
-    if unless_conflict(&mut result, release::rollback(&occasion, &applies, &paths))?.is_some() {
+    if let Some(notes) =
+        unless_conflict(&mut result, release::rollback(&occasion, &applies, &paths))?
+    {
+        result.notes = notes;
         rows.iter_mut()
             .for_each(|row| row.state = ChangeState::RolledBack);
         result.changes = Frozen::listed(&rows);

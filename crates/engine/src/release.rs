@@ -61,6 +61,7 @@ pub(crate) fn blank_result(
         merged: Vec::new(),
         held: Vec::new(),
         conflicts: Vec::new(),
+        notes: Vec::new(),
     }
 }
 
@@ -198,9 +199,16 @@ impl Releasing<'_> {
             return Ok(None);
         }
 
+        let subject = Subject {
+            pack: &pack,
+            rules: &rules,
+            destination: None,
+            released: 0,
+            progress: &|_, _| {},
+        };
         let plan = Plan::new(
             inspected,
-            &pack,
+            &subject,
             &self.destination,
             kind,
             self.request.merge,
@@ -229,7 +237,10 @@ impl Releasing<'_> {
             context: &self.context,
             progress: &|done, all| front.progress("releasing", done, all),
         };
-        if unless_conflict(&mut self.result, plan.carry_out(clearance, &occasion))?.is_some() {
+        if let Some(notes) =
+            unless_conflict(&mut self.result, plan.carry_out(clearance, &occasion))?
+        {
+            self.result.notes = notes;
             changes
                 .iter_mut()
                 .for_each(|change| change.state = ChangeState::Released);

@@ -14,6 +14,8 @@ use crate::{Error, Front, Meter, Result, ending::Ending, recovery::killer};
 
 /// How long a workload gets to act on a signal that was passed on to it.
 const GRACE: Duration = Duration::from_secs(2);
+/// An action that lasts this long may last much longer, so its supervisor makes itself small.
+const SETTLING: Duration = Duration::from_millis(200);
 
 pub(crate) struct Supervision<'a> {
     pub store: &'a Store,
@@ -32,10 +34,12 @@ impl Supervision<'_> {
         recorded: &mut Vec<Limit>,
     ) -> Result<Ending> {
         let (mut interrupted, mut has_started) = (None, false);
+        let mut settles_at = Some(Instant::now() + SETTLING);
         loop {
             let until = interrupted.map_or(self.deadline, |(_, grace): (_, Instant)| {
                 grace.min(self.deadline)
             });
+            let until = settles_at.map_or(until, |at: Instant| at.min(until));
             let mut wakers = front.wakers();
             wakers.extend([self.lease.as_fd(), self.meter.as_fd()]);
             match sandbox.next(&wakers, until)? {
@@ -77,6 +81,9 @@ impl Supervision<'_> {
                 interrupted.get_or_insert((signal, Instant::now() + GRACE));
             }
             let now = Instant::now();
+            if settles_at.take_if(|at| now >= *at).is_some() {
+                sandweir_jail::release_program_pages();
+            }
             match interrupted {
                 _ if self.meter.is_exceeded() => return Ok(Ending::Limit(Limit::Output)),
                 _ if now >= self.deadline => return Ok(Ending::Limit(Limit::Timeout)),

@@ -48,6 +48,7 @@ pub struct ReleaseResult {
     /// What stays in the quarantine because of its verdict.
     pub held: Vec<Change>,
     pub conflicts: Vec<Conflict>,
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]

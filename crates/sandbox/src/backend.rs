@@ -51,7 +51,7 @@ pub struct Manifest {
 }
 
 /// Dropping one kills everything in it.
-pub trait Sandbox: Send {
+pub trait Sandbox {
     /// Waits until it is made. Returns notes for the user.
     fn ready(&mut self) -> Result<Vec<String>>;
 

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::OsString,
+    fs::File,
     path::{Component, Path, PathBuf},
 };
 
@@ -13,10 +14,11 @@ use sandweir_policy::Terms;
 
 use crate::{
     Error, Grant, Machine, Result,
+    folder::Folder,
     image::{self, SYSTEM_PATH, TOOLS},
     secrets::Secrets,
     toolchain::Tools,
-    workspace::Hiding,
+    workspace::{GIT_INDEX, Hiding},
 };
 
 pub(crate) const WORKSPACE: &str = "/workspace";
@@ -36,6 +38,8 @@ pub struct Layout {
     pub(crate) secrets: Secrets,
     /// The names by which host paths were asked for, before links were resolved.
     pub(crate) typed: Vec<PathBuf>,
+    /// Any `git status` on the host replaces this file. Held open, it stays the base of the sandbox's.
+    pub(crate) git_index: Option<File>,
 }
 
 impl Layout {
@@ -136,6 +140,10 @@ impl Layout {
             hiding: Hiding::new(&terms.hide, terms.hide_defaults)?,
             secrets,
             typed: typed.into(),
+            git_index: request
+                .workspace
+                .as_ref()
+                .and_then(|top| Folder::open(top).ok()?.file(GIT_INDEX).ok()),
         })
     }
 

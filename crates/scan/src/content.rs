@@ -111,7 +111,11 @@ impl<'a> Walk<'a> {
         }
         self.depth -= 1;
         if let (0, Some(limit)) = (self.depth, self.budget.passed()) {
-            self.findings.add(FindingKind::DangerousArchive, limit);
+            let kind = match self.budget.is_starved() {
+                true => FindingKind::UnreadableArchive,
+                false => FindingKind::DangerousArchive,
+            };
+            self.findings.add(kind, limit);
         }
     }
 

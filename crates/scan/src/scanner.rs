@@ -3,13 +3,22 @@
 use std::{
     io::{self, Read, Seek},
     path::Path,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use sandweir_model::{Finding, Scan};
 
-use crate::{archive::Budget, clamd::Clamd, content::Walk, extension, secret::Secrets};
+use crate::{
+    archive::{Budget, SHARED_EXCESS},
+    clamd::Clamd,
+    content::Walk,
+    extension,
+    secret::Secrets,
+};
 
+/// For one change set: the archives in its files share a budget.
 pub struct Scanner {
+    spare: AtomicU64,
     secrets: Secrets,
     clamd: Option<Clamd>,
 }
@@ -25,6 +34,7 @@ impl Scanner {
     /// `clamd` is the daemon's Unix socket. Nothing is compiled or connected before the first scan.
     pub fn new(clamd: Option<&Path>) -> Self {
         Self {
+            spare: AtomicU64::new(SHARED_EXCESS.0),
             secrets: Secrets::default(),
             clamd: clamd.map(Clamd::new),
         }
@@ -37,9 +47,10 @@ impl Scanner {
         size: u64,
         content: &mut (impl Read + Seek),
     ) -> io::Result<Scanned> {
-        let budget = Budget::for_file(size);
+        let budget = Budget::for_file(size, self.spare.load(Relaxed));
         let mut walk = Walk::new(&self.secrets, &budget);
         let (media, head) = walk.file(content, size)?;
+        self.spare.fetch_min(budget.spare(), Relaxed);
         let mut findings = walk.findings.into_list();
         findings.extend(extension::mismatch(name, media, &head));
         if let Some(clamd) = &self.clamd {

@@ -58,7 +58,7 @@ impl Store {
     pub fn stored(&self) -> Result<Vec<Stored>> {
         let mut statement = self.db.prepare(
             "SELECT id, size, touched_ms, EXISTS (
-                 SELECT 1 FROM changes WHERE sandbox = number AND state = 'quarantined'
+                 SELECT 1 FROM changes WHERE sandbox = number AND state IN ('quarantined', 'rolled_back')
                  AND (listed OR area != 'workspace'))
              FROM stored JOIN sandboxes USING (id) ORDER BY touched_ms, number",
         )?;

@@ -118,7 +118,7 @@ impl Attempt {
         let ending = supervision.watch(&mut *sandbox, front, &mut recorded);
         let wall_ms = started.elapsed().as_millis() as u64;
         let remains = sandbox.stop()?;
-        self.sandbox = Some(sandbox);
+
         self.report.usage = Usage {
             wall_ms,
             ..remains.usage

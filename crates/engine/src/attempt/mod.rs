@@ -4,13 +4,13 @@ mod admission;
 mod execution;
 mod freezing;
 
-use std::{collections::BTreeSet, thread, time::UNIX_EPOCH};
+use std::{collections::BTreeSet, time::UNIX_EPOCH};
 
 use sandweir_model::{
     ActionId, BackendKind, Event, GeneratedCorrelationId, Image, Outcome, PolicyRef, Report,
     SandboxId, Timestamp, exit,
 };
-use sandweir_sandbox::{Sandbox, process};
+use sandweir_sandbox::process;
 use sandweir_store::{Context, Frozen, Lease, Origin, Store};
 
 use crate::{Error, Front, Result, Settings, Submission, caller, recovery};
@@ -29,8 +29,6 @@ struct Attempt {
     /// Events that go in with the next write.
     unwritten: Vec<Event>,
     frozen: Vec<Frozen>,
-    /// Kept until the end is recorded, so that the kernel takes it down meanwhile.
-    sandbox: Option<Box<dyn Sandbox>>,
 }
 
 /// Decides a proposal and, if it may, runs it in a fresh sandbox. `unreadable` says why a
@@ -150,7 +148,6 @@ impl Attempt {
             report,
             unwritten: vec![proposed],
             frozen: Vec::new(),
-            sandbox: None,
         })
     }
 
@@ -171,43 +168,30 @@ impl Attempt {
         );
     }
 
-    /// Records the end and, meanwhile, leaves nothing of the sandbox behind.
+    /// Records the end, and then leaves nothing of the sandbox behind.
     fn close(&mut self, store: &Store, lease: Lease) {
         let id = self.report.id;
         if self.report.changes_digest.is_none() {
-            // Whatever went wrong, nothing runs on while it is being recorded.
-            self.sandbox = None;
             self.note_failure(store.folder().discard_pack(id).map_err(Error::from));
         }
-        let (events, sandbox) = (std::mem::take(&mut self.unwritten), self.sandbox.take());
-        let scratch = store.folder().scratch(id);
-        let clear = || Ok(process::clear(&lease.notes()?, &scratch)?);
-        let (ended, cleared) = thread::scope(|scope| {
-            let clearing = thread::Builder::new().spawn_scoped(scope, || {
-                drop(sandbox);
-                clear()
-            });
-            let ended = store.end(
-                &self.report,
-                &self.origin,
-                &self.context,
-                events,
-                &self.frozen,
-            );
-            (
-                ended,
-                clearing
-                    .ok()
-                    .and_then(|thread| thread.join().ok())
-                    .unwrap_or_else(clear),
-            )
-        });
+        let events = std::mem::take(&mut self.unwritten);
+        let ended = store.end(
+            &self.report,
+            &self.origin,
+            &self.context,
+            events,
+            &self.frozen,
+        );
         match ended {
             Ok(()) => self.report.changes = Frozen::listed(&self.frozen),
             Err(_) if self.report.outcome == Outcome::Error => {}
             Err(error) => self.fail(&error.into()),
         }
-        self.note_failure(cleared.and_then(|()| Ok(lease.release()?)));
+        let clear = || {
+            process::clear(&lease.notes()?, &store.folder().scratch(id))?;
+            Ok(lease.release()?)
+        };
+        self.note_failure(clear());
     }
 
     fn note_failure(&mut self, result: Result<()>) {

@@ -26,6 +26,7 @@ pub(super) struct Host {
     path: PathBuf,
     /// None while the destination does not exist.
     top: Option<OwnedFd>,
+    is_real: bool,
 }
 
 /// Nothing, if nothing is there or if the way passes through a file or a link.
@@ -45,7 +46,7 @@ fn open(from: impl AsFd, path: &Path, flags: OFlags) -> io::Result<Option<OwnedF
 }
 
 /// What the operator may not look at was closed to the sandbox too, and no release can write there.
-fn unless_forbidden<T: Default>(result: io::Result<T>) -> io::Result<T> {
+pub(super) fn unless_forbidden<T: Default>(result: io::Result<T>) -> io::Result<T> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(T::default()),
         other => other,
@@ -62,7 +63,13 @@ impl Host {
         Ok(Self {
             path: destination.unwrap_or(Path::new("/workspace")).into(),
             top: top.transpose()?.flatten(),
+            is_real: destination.is_some(),
         })
+    }
+
+    /// Whether its path is one on the host, though nothing may be there yet.
+    pub(super) fn is_real(&self) -> bool {
+        self.is_real
     }
 
     pub(super) fn path(&self) -> &Path {

@@ -17,6 +17,9 @@ use super::{
     trusted::{BareRepositories, Trusted},
 };
 
+/// The kernel's limit, less room for the temporary name that a release stages a path under.
+const LONGEST_PATH_BYTES: usize = 4095 - 128;
+
 pub(super) fn finding(kind: FindingKind, verdict: Verdict, detail: impl Into<String>) -> Finding {
     let detail = detail.into();
     Finding {
@@ -88,7 +91,11 @@ impl<'a> Judge<'a> {
             let detail = "its path has control, invisible or direction-changing characters";
             finding(FindingKind::DeceptiveName, Verdict::Review, detail)
         });
-        forbidden.into_iter().chain(deceptive)
+        let too_long = (path.as_os_str().len() >= LONGEST_PATH_BYTES).then(|| {
+            let detail = format!("a path of {LONGEST_PATH_BYTES} bytes or more cannot be staged");
+            finding(FindingKind::ForbiddenPath, Verdict::Block, detail)
+        });
+        forbidden.into_iter().chain(too_long).chain(deceptive)
     }
 
     /// Everything that a change earns by where it is in `tree`.
@@ -98,6 +105,7 @@ impl<'a> Judge<'a> {
         path: &Path,
         diverts: bool,
     ) -> io::Result<Vec<Finding>> {
+        self.trusted.survey(path)?;
         let why = match self.trusted.reason(path, diverts) {
             None if bare.hold(tree, path)? => {
                 Some("it lies in a folder that git takes for a repository, and obeys".into())

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashSet,
+    ffi::OsStr,
     io,
     path::{Component, Path, PathBuf},
 };
@@ -14,7 +15,7 @@ use super::{
 };
 
 /// The kernel follows no more in one lookup.
-const MOST_LINKS: usize = 40;
+pub(super) const MOST_LINKS: usize = 40;
 /// No real link passes so many names. It bounds the cost of each.
 const MOST_NAMES: usize = 512;
 
@@ -72,6 +73,46 @@ pub(super) fn follow(
     Ok(Lead::Inside(at))
 }
 
+/// Whether a sandbox is kept from seeing a file of this name, unless told otherwise.
+pub(super) fn is_hidden_name(name: &OsStr) -> bool {
+    const SECRETS: [&str; 4] = [".env", ".netrc", ".pypirc", ".git-credentials"];
+    const EXAMPLES: [&str; 6] = ["example", "examples", "sample", "template", "dist", "tpl"];
+    let name = name.to_string_lossy().to_ascii_lowercase();
+    match name.strip_prefix(".env.") {
+        Some(rest) => !rest.split('.').any(|word| EXAMPLES.contains(&word)),
+        None => SECRETS.contains(&name.as_str()),
+    }
+}
+
+/// What a link that stays inside would show to a server or a copy that follows it.
+fn exposed(tree: &dyn Tree, top: &Path, link: &Path, end: &Path) -> io::Result<Option<String>> {
+    if link.starts_with(end) {
+        return Ok(Some(
+            "leads to a folder above it, and so shows all that is in there".into(),
+        ));
+    }
+    let mut hidden = Vec::new();
+    follow(tree, top, link, &mut |path| {
+        if path.file_name().is_some_and(is_hidden_name) && !link.starts_with(path) {
+            hidden.push(path.to_owned());
+        }
+    })?;
+    for path in hidden {
+        // Python environments are often named `.env`.
+        if tree.node(&path.join("pyvenv.cfg"))? != Some(Node::File) || !is_folder(tree, &path)? {
+            return Ok(Some(format!(
+                "leads to {}, a name that secrets are kept under",
+                shown(&path)
+            )));
+        }
+    }
+    Ok(None)
+}
+
+fn is_folder(tree: &dyn Tree, path: &Path) -> io::Result<bool> {
+    Ok(tree.node(path)? == Some(Node::Folder))
+}
+
 impl Judge<'_> {
     /// Judges the paths at which a link comes, goes or changes between two trees: each link itself,
     /// and what it does to the links that stay and pass through it.
@@ -88,7 +129,8 @@ impl Judge<'_> {
             if let Some(Node::Link(target)) = after.node(path)? {
                 let lead = follow(after, self.top(), path, &mut |_| {})?;
                 let link = format!("its target, {},", shown(&target));
-                found.extend(self.lead(&link, &lead).map(|it| (path.into(), it)));
+                let findings = self.lead((after, path), &link, &lead)?;
+                found.extend(findings.into_iter().map(|it| (path.into(), it)));
             }
         }
         let Some(links) = after.links()? else {
@@ -106,26 +148,39 @@ impl Judge<'_> {
             if causes.is_empty() || lead == follow(before, self.top(), link, &mut |_| {})? {
                 continue;
             }
-            let link = format!("with this change, the link {}", shown(link));
-            if let Some(finding) = self.lead(&link, &lead) {
-                causes.retain(|&cause| blamed.insert((cause, finding.kind.name())));
-                found.extend(causes.iter().map(|&it| (it.into(), finding.clone())));
+            let subject = format!("with this change, the link {}", shown(link));
+            for finding in self.lead((after, link), &subject, &lead)? {
+                let key = (finding.kind.name(), finding.verdict.name());
+                let causes = causes.iter().filter(|&&cause| blamed.insert((cause, key)));
+                found.extend(causes.map(|&it| (it.into(), finding.clone())));
             }
         }
         Ok(found)
     }
 
-    fn lead(&self, link: &str, lead: &Lead) -> Option<Finding> {
+    fn lead(
+        &self,
+        (tree, path): (&dyn Tree, &Path),
+        link: &str,
+        lead: &Lead,
+    ) -> io::Result<Vec<Finding>> {
+        let escape = |verdict, how: &str| {
+            finding(FindingKind::EscapingLink, verdict, format!("{link} {how}"))
+        };
         let how = match lead {
             Lead::Outside => "leads out of the destination",
             Lead::Loop => "leads through a loop, or too far to follow",
             Lead::Inside(end) => {
-                let why = self.trusted.reason(end, true)?;
-                return Some(self.obeyed(format!("{link} leads to {}: {why}", shown(end))));
+                self.trusted.survey(end)?;
+                let trusted = self.trusted.reason(end, true);
+                let trusted = trusted
+                    .map(|why| self.obeyed(format!("{link} leads to {}: {why}", shown(end))));
+                let exposed = exposed(tree, self.top(), path, end)?;
+                let exposed = exposed.map(|how| escape(Verdict::Review, &how));
+                return Ok(trusted.into_iter().chain(exposed).collect());
             }
         };
-        let detail = format!("{link} {how}");
-        Some(finding(FindingKind::EscapingLink, Verdict::Block, detail))
+        Ok(vec![escape(Verdict::Block, how)])
     }
 }
 

@@ -3,11 +3,14 @@
 //! Inspection runs when a sandbox ends and again at each release, against the real destination.
 //! It accepts its own output, and gives the same result while the destination stays the same.
 
+mod adopted;
 mod git;
+mod git_config;
 mod globs;
 mod host;
 mod judge;
 mod links;
+mod outside;
 mod progress;
 mod rows;
 #[cfg(test)]
@@ -22,6 +25,7 @@ use sandweir_model::{Area, ChangeKind, FileType, FindingKind, Risk, Scan, Verdic
 use sandweir_policy::ExportRules;
 use sandweir_store::{Frozen, Pack};
 
+pub(crate) use self::{git::is_same_index, outside::findings_in};
 use self::{host::Host, judge::Judge, progress::Progress, tree::Released};
 
 /// What a set of rows is judged against.
@@ -81,9 +85,10 @@ fn workspace(subject: &Subject<'_>, rows: &mut Vec<Frozen>) -> io::Result<Vec<Sc
     let mut progress = Progress::new(subject.progress, rows);
     let judged = rows::judge(&mut judge, &after, &mut progress)?;
     let (has_git, mut of_git) = (rows.iter().any(git::is_item), Vec::new());
+    let mut in_history = 0;
     if has_git {
         let as_files = judged.iter().map(|judged| judged.findings.as_slice());
-        of_git = git::findings(&mut judge, &after, as_files, &mut progress);
+        (of_git, in_history) = git::findings(&mut judge, &after, as_files, &mut progress);
     }
     progress.finish();
     for (row, judged) in rows.iter_mut().zip(judged) {
@@ -97,7 +102,7 @@ fn workspace(subject: &Subject<'_>, rows: &mut Vec<Frozen>) -> io::Result<Vec<Sc
         settle(row);
     }
     git::list(rows);
-    count(subject, rows);
+    count(subject, rows, in_history);
     git::share_verdict(rows);
     let mut scans = judge.scans();
     scans.extend(has_git.then_some(Scan::Git));
@@ -114,9 +119,10 @@ fn settle(row: &mut Frozen) {
     row.listed |= row.verdict > Verdict::Pass && !is_implied;
 }
 
-fn count(subject: &Subject<'_>, rows: &mut [Frozen]) {
+/// `in_history` is the number of paths that change only in commits or in git's index.
+fn count(subject: &Subject<'_>, rows: &mut [Frozen], in_history: u64) {
     let listed = rows.iter().filter(|row| row.listed).count() as u64;
-    let total = subject.released.saturating_add(listed);
+    let total = subject.released.saturating_add(listed + in_history);
     let most = subject.rules.review_over_files;
     if total > most {
         let finding = judge::finding(

@@ -27,6 +27,7 @@ pub(super) fn judge(
     let parents = after.rows.iter().filter_map(|row| row.path.parent());
     let parents: HashSet<_> = parents.map(Path::as_os_str).collect();
     let (mut bare, mut relinked) = (BareRepositories::default(), Vec::new());
+    (after.rows.iter()).try_for_each(|row| judge.trusted.survey(&row.path))?;
     let mut all = Vec::with_capacity(after.rows.len());
     for row in after.rows {
         let held = held(after.host, row)?;

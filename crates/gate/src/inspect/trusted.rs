@@ -1,25 +1,23 @@
 //! Decides whether the host would run or obey what lies at a path.
 
 use std::{
+    cell::RefCell,
     collections::HashMap,
     ffi::OsStr,
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
     sync::LazyLock,
 };
 
-use rustix::fs::FileType;
 use sandweir_model::{is_deceptive, shown};
 
 use super::{
+    adopted::Adopted,
     globs::Globs,
     host::Host,
-    links::{Lead, follow},
     tree::{Node, Tree},
     trusted_list::TRUSTED,
 };
-
-const MOST_CONFIG_BYTES: u64 = 1 << 20;
 
 struct Pattern {
     text: &'static str,
@@ -49,7 +47,7 @@ static INDEX: LazyLock<Index> = LazyLock::new(|| {
 });
 
 /// One spelling for all the names that some file system takes to be the same.
-fn fold(name: &OsStr) -> String {
+pub(super) fn fold(name: &OsStr) -> String {
     let name = name.to_string_lossy();
     let name = name.trim_end_matches(['.', ' ']);
     if name.is_ascii() {
@@ -73,7 +71,7 @@ fn is_match(pattern: &str, name: &str) -> bool {
 }
 
 /// Looks for a pattern that starts at any of `names`.
-fn listed(names: &[String], diverts: bool) -> Option<&'static str> {
+pub(super) fn listed(names: &[String], diverts: bool) -> Option<&'static str> {
     names.iter().enumerate().find_map(|(at, name)| {
         let mut named = INDEX.named.get(name).into_iter().flatten();
         let found = named.find(|pattern| {
@@ -85,6 +83,26 @@ fn listed(names: &[String], diverts: bool) -> Option<&'static str> {
     })
 }
 
+/// The plain names that are trusted in a folder of this name.
+pub(super) fn below(name: &str) -> impl Iterator<Item = &'static str> + use<> {
+    let patterns = INDEX.named.get(name).into_iter().flatten();
+    let names = patterns.filter_map(|it| it.text.split_once('/').map(|(_, name)| name));
+    names.filter(|name| !name.contains('*'))
+}
+
+/// A folder's folded names. `.claude/worktrees/NAME` is an ordinary checkout, so its first two are
+/// left out.
+pub(super) fn names_of(folder: &Path) -> Vec<String> {
+    let mut names = Vec::<String>::new();
+    for name in folder.iter().map(fold) {
+        if matches!(&names[..], [.., a, b] if a == ".claude" && b == "worktrees") {
+            names.truncate(names.len() - 2);
+        }
+        names.push(name);
+    }
+    names
+}
+
 pub(super) struct Trusted<'a> {
     top: &'a Path,
     /// Why all of the destination is trusted, if it is.
@@ -92,59 +110,30 @@ pub(super) struct Trusted<'a> {
     /// A pattern has at most two names, so only the top's last can start one that ends below it.
     top_name: Option<String>,
     policy: Globs<'a>,
-    /// Ordinary paths that the host has made trusted, with the reason.
-    adopted: Vec<(PathBuf, String)>,
+    /// None without a destination, or if all of it is trusted anyway.
+    adopted: Option<RefCell<Adopted>>,
 }
 
 impl<'a> Trusted<'a> {
     pub(super) fn new(host: &'a Host, patterns: &'a [String]) -> io::Result<Self> {
-        let mut names: Vec<_> = host.path().iter().map(fold).collect();
-        let mut trusted = Self {
+        let mut names = names_of(host.path());
+        let of_top = listed(&names, false);
+        let adopted = (host.is_real() && of_top.is_none()).then(|| Adopted::new(host.path()));
+        Ok(Self {
             top: host.path(),
-            of_top: listed(&names, false),
+            of_top,
             top_name: names.pop(),
             policy: Globs::new(patterns)?,
-            adopted: Vec::new(),
-        };
-        trusted.adopt(host)?;
-        Ok(trusted)
+            adopted: adopted.transpose()?.map(RefCell::new),
+        })
     }
 
-    /// Finds the folder of `core.hooksPath`, and the targets of trusted links at the top and among
-    /// git's hooks. Whoever writes to those writes to a trusted file.
-    fn adopt(&mut self, host: &Host) -> io::Result<()> {
-        let mut ways = Vec::new();
-        for folder in ["", ".git/hooks"].map(Path::new) {
-            for (name, file_type) in host.list(folder)? {
-                if file_type == FileType::Symlink {
-                    let link = folder.join(name);
-                    let why = self.reason(&link, false);
-                    let why = why.map(|why| format!("the link {} leads here: {why}", shown(&link)));
-                    ways.extend(why.map(|why| (link, why)));
-                }
-            }
+    /// Learns what the host's folders above a path make trusted.
+    pub(super) fn survey(&self, path: &Path) -> io::Result<()> {
+        match (&self.adopted, path.parent()) {
+            (Some(adopted), Some(folder)) => adopted.borrow_mut().survey(&self.top.join(folder)),
+            _ => Ok(()),
         }
-        let mut config = Vec::new();
-        if let Ok(Some(file)) = host.file(".git/config".as_ref()) {
-            file.take(MOST_CONFIG_BYTES).read_to_end(&mut config)?;
-        }
-        for line in String::from_utf8_lossy(&config).lines() {
-            if let Some((key, value)) = line.split_once('=')
-                && key.trim().eq_ignore_ascii_case("hooksPath")
-            {
-                let path = Path::new(value.trim().trim_matches('"'));
-                let path = path.strip_prefix(self.top).unwrap_or(path);
-                let why = "git runs the hooks in it, by core.hooksPath".into();
-                ways.extend(path.is_relative().then(|| (path.into(), why)));
-            }
-        }
-        for (way, why) in ways {
-            match follow(host, self.top, &way, &mut |_| {})? {
-                Lead::Inside(end) if end != Path::new("") => self.adopted.push((end, why)),
-                _ => {}
-            }
-        }
-        Ok(())
     }
 
     /// What `diverts` takes a folder's place, and so decides what lies at every path below it.
@@ -152,11 +141,7 @@ impl<'a> Trusted<'a> {
         let names = self.top_name.iter().cloned().chain(path.iter().map(fold));
         let names: Vec<_> = names.collect();
         let diverts = diverts && path != Path::new("");
-        let adopted = || {
-            let covers = |end: &Path| path.starts_with(end) || diverts && end.starts_with(path);
-            let found = self.adopted.iter().find(|(end, _)| covers(end));
-            found.map(|(_, why)| why.clone())
-        };
+        let adopted = || self.adopted.as_ref()?.borrow().reason(path, diverts);
         (self.of_top.or_else(|| listed(&names, diverts)))
             .map(String::from)
             .or_else(|| self.by_policy(path, diverts))

@@ -5,7 +5,9 @@
 
 mod edit;
 mod host;
+mod merge;
 mod plan;
+mod repository;
 mod rollback;
 mod selection;
 mod steps;
@@ -37,6 +39,8 @@ pub enum Error {
         next: &'static str,
         cause: String,
     },
+    #[error("{0}\n  {1}")]
+    Untidy(Box<Error>, String),
     #[error(transparent)]
     Store(#[from] sandweir_store::Error),
 }

@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
-    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -14,12 +13,13 @@ use super::{
     At, Error, Occasion, Result, conflict,
     edit::{Edit, Edits, Node, Source, is_folder, same},
     host::Host,
+    merge::merge,
+    repository::{INDEX, has_index},
     transaction,
 };
-use crate::{diff, inspect::Inspected};
+use crate::inspect::{Inspected, Subject};
 
 const CHANGED: &str = "it has changed on the host";
-const LARGEST_MERGED_BYTES: u64 = 8 << 20;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -43,12 +43,23 @@ fn outcome(row: &Frozen) -> Option<Node> {
     })
 }
 
+/// Whether the row is git's index, and the host's differs from its base by a refresh alone.
+fn is_refreshed(row: &Frozen, host: Option<&Host>, pack: &Pack) -> std::io::Result<bool> {
+    let base = row
+        .before
+        .and_then(|before| Some((before.content?, before.size)));
+    match host.zip(base).filter(|_| row.path == Path::new(INDEX)) {
+        Some((host, (content, size))) => has_index(host, &pack.read(content, size)?),
+        None => Ok(false),
+    }
+}
+
 impl Plan {
     /// An export may only add to `destination`. An apply needs each path as the sandbox found it,
     /// unless `merge` lets it take text edits that do not overlap.
     pub fn new(
         inspected: Inspected,
-        pack: &Pack,
+        subject: &Subject<'_>,
         destination: &Path,
         kind: ReleaseKind,
         merge: bool,
@@ -73,10 +84,7 @@ impl Plan {
         };
         let mut conflicts = Vec::new();
         for row in &rows {
-            conflicts.extend(
-                plan.add(row, host.as_ref(), merge.then_some(pack))
-                    .at(&row.path)?,
-            );
+            conflicts.extend(plan.add(row, host.as_ref(), subject, merge).at(&row.path)?);
         }
         if let Some(host) = &host {
             conflicts.extend(plan.edits.strays(host)?);
@@ -94,7 +102,8 @@ impl Plan {
         &mut self,
         row: &Frozen,
         host: Option<&Host>,
-        merge: Option<&Pack>,
+        subject: &Subject<'_>,
+        may_merge: bool,
     ) -> std::io::Result<Option<Conflict>> {
         let look = |path: &Path| host.map_or(Ok(None), |host| host.look(path));
         let (old, mut new) = (look(&row.path)?, outcome(row));
@@ -132,16 +141,21 @@ impl Plan {
             }
             _ if is_export => old.map(|_| "something else is there already"),
             Base::Hidden => old.map(|_| "the host's own was hidden from the sandbox"),
-            Base::Unknown => Some("it changed on the host while the sandbox ran"),
+            Base::Unknown => Some(
+                "it changed on the host before the sandbox had ended, so there is no base to merge from",
+            ),
             Base::Absent => old.map(|_| "the host has made one meanwhile"),
             Base::Unchanged if before.is_some() && same(old.as_ref(), before.as_ref()) => None,
             Base::Unchanged if old.is_none() => Some("it was deleted on the host"),
-            Base::Unchanged => match merge.zip(host) {
+            Base::Unchanged if is_refreshed(row, host, subject.pack)? => None,
+            Base::Unchanged => match host.filter(|_| may_merge) {
                 None => Some(CHANGED),
-                Some((pack, host)) => {
-                    new = self.merge(row, pack, host, old)?;
-                    new.is_none()
-                        .then_some("it has changed on the host, and the edits cannot be merged")
+                Some(host) => {
+                    let merged = merge(subject, row, host, old)?;
+                    new = merged.as_ref().map(|(node, _)| *node);
+                    self.merged
+                        .extend(merged.map(|(_, text)| (row.path.clone(), text)));
+                    new.is_none().then_some("it has changed on the host, and the edits cannot be merged, or would be held if they were")
                 }
             },
         };
@@ -180,60 +194,6 @@ impl Plan {
         Ok(None)
     }
 
-    fn merge(
-        &mut self,
-        row: &Frozen,
-        pack: &Pack,
-        host: &Host,
-        old: Option<Node>,
-    ) -> std::io::Result<Option<Node>> {
-        let base = row
-            .before
-            .and_then(|before| Some((before, before.content?)));
-        let (Some((before, base)), Some(old), Some(ours)) = (base, old, row.content) else {
-            return Ok(None);
-        };
-        let are_files = [before.file_type, old.file_type, row.file_type] == [FileType::File; 3];
-        // A mode that only one side changed is that side's.
-        let mode = if row.mode == before.mode {
-            old.mode & 0o777
-        } else {
-            row.mode
-        };
-        let modes_clash = mode != old.mode & 0o777 && old.mode & 0o777 != before.mode;
-        if !are_files
-            || modes_clash
-            || old.size.max(row.size) > LARGEST_MERGED_BYTES
-            || row.path.starts_with(".git")
-        {
-            return Ok(None);
-        }
-        let mut theirs = Vec::new();
-        if let Some(found) = host
-            .find(&row.path)?
-            .filter(|found| found.metadata.is_file())
-        {
-            found
-                .open()?
-                .take(LARGEST_MERGED_BYTES)
-                .read_to_end(&mut theirs)?;
-        }
-        let (base, ours) = (pack.read(base, before.size)?, pack.read(ours, row.size)?);
-        let text =
-            diff::merge(&base, &theirs, &ours).filter(|_| Some(Digest::of(&theirs)) == old.digest);
-        Ok(text.map(|text| {
-            let (size, digest) = (text.len() as u64, Some(Digest::of(&text)));
-            self.merged.insert(row.path.clone(), text);
-            Node {
-                mode,
-                size,
-                digest,
-                source: None,
-                ..old
-            }
-        }))
-    }
-
     pub fn rows(&self) -> &[Frozen] {
         &self.rows
     }
@@ -262,8 +222,12 @@ impl Plan {
     }
 
     /// Writes to the host. Whatever the caller has checked, a blocked file never gets past here,
-    /// nor a held one without an approval.
-    pub fn carry_out(mut self, clearance: Clearance, occasion: &Occasion<'_>) -> Result<()> {
+    /// nor a held one without an approval. Returns what could not be tidied up afterwards.
+    pub fn carry_out(
+        mut self,
+        clearance: Clearance,
+        occasion: &Occasion<'_>,
+    ) -> Result<Vec<String>> {
         let allowed = clearance
             .approval()
             .map_or(Verdict::Pass, |_| Verdict::Review);

@@ -321,11 +321,15 @@ impl Steps<'_> {
         self.sync().map(|()| rescued)
     }
 
-    /// Removes one side's files from under their temporary names.
-    pub(super) fn discard(&self, side: Side) -> Result<()> {
-        self.swaps().try_for_each(|swap| match side {
-            Side::Old => self.host.remove(&swap.aside).at(swap.path),
-            Side::New => self.host.remove(&swap.staged).at(swap.path),
-        })
+    /// Removes one side's files from under their temporary names. Returns what stays.
+    pub(super) fn discard(&self, side: Side) -> Vec<Error> {
+        let remove = |swap: Swap<'_>| {
+            let name = match side {
+                Side::Old => swap.aside,
+                Side::New => swap.staged,
+            };
+            self.host.remove(&name).at(&name).err()
+        };
+        self.swaps().filter_map(remove).collect()
     }
 }

@@ -57,14 +57,14 @@ fn steps<'a>(host: &'a Host, edits: &'a Edits, release: &Release) -> Steps<'a> {
     Steps { host, edits, tag }
 }
 
-/// `paths` are those of the changes whose state it changes.
+/// `paths` are those of the changes whose state it changes. Returns notes for a person.
 pub(super) fn run(
     occasion: &Occasion<'_>,
     host: &Host,
     mut release: Release,
     edits: &Edits,
     paths: &[PathBuf],
-) -> Result<()> {
+) -> Result<Vec<String>> {
     let (store, id) = (occasion.store, release.sandbox);
     store.open_release(&mut release, occasion.lock)?;
     let steps = steps(host, edits, &release);
@@ -81,18 +81,19 @@ pub(super) fn run(
         Ok(store.commit_release(&mut release, paths, occasion.context, &events)?)
     };
     let result = forward();
-    let rescued = settle(store, &steps, &mut release)?;
-    let note =
-        |path: &PathBuf| conflict(path, "it holds an edit that was made while the release ran");
+    let notes = settle(store, &steps, &mut release)?;
     match result {
-        Err(Error::Conflicts(conflicts)) => Err(Error::Conflicts(
-            conflicts
-                .into_iter()
-                .chain(rescued.iter().map(note))
-                .collect(),
-        )),
-        Err(_) if !rescued.is_empty() => Err(Error::Conflicts(rescued.iter().map(note).collect())),
-        result => result,
+        Ok(()) => Ok(notes),
+        Err(Error::Conflicts(mut conflicts)) => {
+            conflicts.extend(
+                notes
+                    .iter()
+                    .map(|note| conflict(&release.destination, note)),
+            );
+            Err(Error::Conflicts(conflicts))
+        }
+        Err(error) if notes.is_empty() => Err(error),
+        Err(error) => Err(Error::Untidy(Box::new(error), notes.join("\n  "))),
     }
 }
 
@@ -120,48 +121,58 @@ fn events(release: &Release, edits: &Edits) -> Vec<Event> {
     changed.map(event).collect()
 }
 
-/// Brings an open release to its end: forward if it was committed, and otherwise back. Returns
-/// where edits were put that would have been lost.
-fn settle(store: &Store, steps: &Steps<'_>, release: &mut Release) -> Result<Vec<PathBuf>> {
-    let next = if release.phase == Some(Phase::Committed) {
-        "finish"
-    } else {
-        "undo"
-    };
-    let mut rescued = Vec::new();
-    let mut work = || -> Result<()> {
-        if release.phase == Some(Phase::Committed) {
-            steps.unlock(Side::New)?;
-            steps.discard(Side::Old)?;
-            steps.set_modes(Side::New)?;
-        } else {
-            steps.unlock(Side::Old)?;
-            if release.phase == Some(Phase::Swapping) {
-                rescued = steps.swap_back()?;
-                // From here on, a missing temporary file no longer means that it is in place.
-                store.advance_release(release, Some(Phase::Staging))?;
-            }
-            steps.discard(Side::New)?;
-            steps.set_modes(Side::Old)?;
-        }
-        Ok(store.advance_release(release, None)?)
-    };
-    let worked = work().map_err(|error| match error {
+fn cause(error: Error) -> String {
+    match error {
         Error::Io { path, source } => format!("{}: {source}", shown(&path)),
         error => error.to_string(),
-    });
+    }
+}
+
+/// Brings an open release to its end: forward if it was committed, and otherwise back. Returns
+/// notes for a person. Once each path holds the right file, what cannot be tidied is only a note.
+fn settle(store: &Store, steps: &Steps<'_>, release: &mut Release) -> Result<Vec<String>> {
     let destination = release.destination.clone();
-    worked.map(|()| rescued).map_err(|cause| Error::LeftOpen {
+    let (next, kept, discarded) = match release.phase {
+        Some(Phase::Committed) => ("finish", Side::New, Side::Old),
+        _ => ("undo", Side::Old, Side::New),
+    };
+    let mut work = || -> Result<Vec<String>> {
+        let mut untidy = Vec::from_iter(steps.unlock(kept).err());
+        let mut rescued = Vec::new();
+        if release.phase == Some(Phase::Swapping) {
+            rescued = steps.swap_back()?;
+            // From here on, a missing temporary file no longer means that it is in place.
+            store.advance_release(release, Some(Phase::Staging))?;
+        }
+        untidy.extend(steps.discard(discarded));
+        untidy.extend(steps.set_modes(kept).err());
+        store.advance_release(release, None)?;
+        let rescued = rescued.iter().map(|path| {
+            format!(
+                "an edit that was made meanwhile is kept as {}",
+                shown(&destination.join(path))
+            )
+        });
+        let untidy = untidy.into_iter().map(|error| {
+            format!(
+                "cannot tidy up in {}: {}",
+                shown(&destination),
+                cause(error)
+            )
+        });
+        Ok(rescued.chain(untidy).collect())
+    };
+    work().map_err(|error| Error::LeftOpen {
         destination,
         next,
-        cause,
+        cause: cause(error),
     })
 }
 
-/// Settles the releases of commands that died. Returns what a person should know of that.
+/// Settles the releases of commands that died. Returns what a person should know of that. One that
+/// cannot be settled stays open, and keeps only its own destination closed.
 pub fn recover(store: &Store, _: &ReleaseLock) -> Result<Vec<String>> {
-    let mut notes = Vec::new();
-    for mut release in store.open_releases()? {
+    let recover = |mut release: Release| -> Result<Vec<String>> {
         let (destination, edits) = (
             release.destination.clone(),
             Edits::from_json(&release.edits)?,
@@ -174,22 +185,18 @@ pub fn recover(store: &Store, _: &ReleaseLock) -> Result<Vec<String>> {
         );
         let Some(host) = Host::open(&destination).at(&destination)? else {
             store.advance_release(&mut release, None)?;
-            notes.push(format!("gave up on {what}: that folder is gone"));
-            continue;
+            return Ok(vec![format!("gave up on {what}: that folder is gone")]);
         };
         let verb = if release.phase == Some(Phase::Committed) {
             "finished"
         } else {
             "undid"
         };
-        let rescued = settle(store, &steps(&host, &edits, &release), &mut release)?;
-        notes.push(format!("{verb} {what}"));
-        notes.extend(rescued.iter().map(|path| {
-            format!(
-                "an edit that was made since is kept as {}",
-                shown(&destination.join(path))
-            )
-        }));
-    }
-    Ok(notes)
+        let notes = settle(store, &steps(&host, &edits, &release), &mut release)?;
+        Ok([vec![format!("{verb} {what}")], notes].concat())
+    };
+    let notes = store.open_releases()?.into_iter().map(recover);
+    Ok(notes
+        .flat_map(|notes| notes.unwrap_or_else(|error| vec![error.to_string()]))
+        .collect())
 }

@@ -6,6 +6,7 @@
 use std::{
     io,
     os::fd::OwnedFd,
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
@@ -120,6 +121,10 @@ impl Gauge {
         self.last_free_bytes = free;
         self.due = Instant::now() + pause.max(now.elapsed() * 10);
         Ok(happenings)
+    }
+
+    pub(super) fn cgroups(&self) -> Vec<PathBuf> {
+        self.cgroup.iter().flat_map(Cgroup::folders).collect()
     }
 
     /// The last reading, once the workload is gone.

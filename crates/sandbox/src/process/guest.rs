@@ -2,6 +2,7 @@
 
 use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    path::PathBuf,
     thread,
     time::{Duration, Instant},
 };
@@ -12,6 +13,7 @@ use rustix::{
     process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, waitpid},
 };
 use sandweir_guest::{Channel, MAX_REPLY_BYTES, Reply, Request};
+use sandweir_jail::cgroup;
 
 use crate::{Error, Result, error::Doing};
 
@@ -95,6 +97,21 @@ impl Guest {
         self.kill().map(drop)
     }
 
+    /// Leaves it to another thread to reap a guest that is exiting, and to remove these cgroups.
+    /// That takes the kernel milliseconds. Whatever it does not get done, [`super::clear`] does.
+    pub(super) fn see_off(&mut self, cgroups: Vec<PathBuf>) {
+        let Some(pid) = self.pid.filter(|_| self.is_leaving) else {
+            return;
+        };
+        let tidy = move || {
+            let _removed = cgroup::remove(&cgroups);
+            waitpid(Some(pid), WaitOptions::empty())
+        };
+        if kill_process(pid, Signal::KILL).is_ok() && thread::Builder::new().spawn(tidy).is_ok() {
+            self.pid = None;
+        }
+    }
+
     pub(super) fn why_gone(&mut self) -> Error {
         match self.kill() {
             Ok(status) => (status.and_then(sandweir_jail::spawn_failure))
@@ -124,14 +141,6 @@ impl AsFd for Guest {
 
 impl Drop for Guest {
     fn drop(&mut self) {
-        // Taking its namespaces down takes the kernel milliseconds, which nobody need wait for.
-        if let Some(pid) = self.pid.filter(|_| self.is_leaving)
-            && kill_process(pid, Signal::KILL).is_ok()
-            && (thread::Builder::new().spawn(move || waitpid(Some(pid), WaitOptions::empty())))
-                .is_ok()
-        {
-            return;
-        }
         // Should this fail, closing the channel ends the guest, and its cgroup cannot be removed
         // unnoticed while it lives.
         let _killed = self.kill();

@@ -350,6 +350,7 @@ impl Sandbox for Running {
         self.gauge
             .close(&handles)
             .doing("read the sandbox's usage")?;
+        self.guest.see_off(self.gauge.cgroups());
         let (omitted, traces) = self.calls.close();
         Ok(Remains {
             scratch: handles.1,

@@ -14,7 +14,7 @@ use sandweir_model::{Area, Base, ChangeKind, Digest, FileType};
 use sandweir_store::PackWriter;
 
 use super::{
-    HOME, UPPER,
+    GIT_INDEX, HOME, UPPER,
     ignored::Ignored,
     recorder::{ChangeSet, Difference, Freezing, Recorder, file_type, mode, nanoseconds},
     view::{Layers, Seen, View},
@@ -73,6 +73,8 @@ struct Place {
     kept: bool,
     /// Whether entries came or went, during the run, in the nearest folder that the host has.
     host_has_changed: bool,
+    /// Whether the host has renamed it or a folder above it into place, which leaves files' times alone.
+    was_moved: bool,
 }
 
 struct Walk<'a> {
@@ -90,7 +92,11 @@ impl Walk<'_> {
         let mut place = place.clone();
         if let Some(host) = host {
             let stat = rustix::fs::fstat(host).doing_at("read", &place.path)?;
-            place.host_has_changed = self.is_later(&stat, &place.path);
+            // An entry that comes or goes sets both times. A rename of the folder itself sets one.
+            let is_later = self.is_later(&stat, &place.path);
+            let itself = (stat.st_ctime, stat.st_ctime_nsec) != (stat.st_mtime, stat.st_mtime_nsec);
+            place.was_moved |= place.host_has_changed && is_later && itself;
+            place.host_has_changed = is_later;
         }
         let in_place = view
             .lower
@@ -171,7 +177,10 @@ impl Walk<'_> {
                 }
                 None => Base::Absent,
                 // A folder's time changes with its entries, and those are judged one by one.
-                Some(before) if !is_folder(&before) && self.is_later(&before, &place.path) => {
+                Some(before)
+                    if !is_folder(&before)
+                        && (parent.was_moved || self.is_later(&before, &place.path)) =>
+                {
                     Base::Unknown
                 }
                 Some(_) => Base::Unchanged,
@@ -229,6 +238,14 @@ impl Walk<'_> {
             difference.before = self.recorder.before((host, name), &before)?;
             difference.base = difference.before.map_or(Base::Unknown, |_| Base::Unchanged);
         }
+        if let Some(index) = self.freezing.layout.git_index.as_ref()
+            && difference.base == Base::Unknown
+            && place.path == Path::new(GIT_INDEX)
+            && !self.freezing.inherited.0.contains(&place.path)
+        {
+            difference.before = self.recorder.before_from(index, self.freezing.base_ns)?;
+            difference.base = difference.before.map_or(Base::Unknown, |_| Base::Unchanged);
+        }
         match seen.filter(|_| matches!(file_type(&stat), FileType::File | FileType::Link)) {
             Some(seen) => {
                 self.recorder
@@ -250,6 +267,7 @@ impl Walk<'_> {
         Place {
             ignored_top: parent.ignored_top.clone().or_else(covered),
             host_has_changed: parent.host_has_changed,
+            was_moved: parent.was_moved,
             kept: parent.kept || self.freezing.keep.matches(&host_path),
             path,
         }
@@ -272,7 +290,7 @@ impl Walk<'_> {
 
     fn is_later(&self, host: &Stat, path: &Path) -> bool {
         let (inherited, their_ns) = &self.freezing.inherited;
-        let base_ns = if inherited.contains(path) {
+        let base_ns = if path.ancestors().any(|above| inherited.contains(above)) {
             *their_ns
         } else {
             self.freezing.base_ns

@@ -21,3 +21,4 @@ pub use way::way_to;
 /// The folders of scratch that hold the workspace's writes and the home folder.
 pub(crate) const UPPER: &str = "upper";
 pub(crate) const HOME: &str = "home";
+pub(crate) const GIT_INDEX: &str = ".git/index";

@@ -174,6 +174,25 @@ impl Recorder {
         Ok((now.as_ref().map(stamp) == Some(stamp(stat))).then_some(before))
     }
 
+    /// The same from a file that was opened at the start, unless it was written to since.
+    pub(super) fn before_from(&mut self, file: &File, base_ns: i64) -> Result<Option<Before>> {
+        let stat = rustix::fs::fstat(file).doing("read git's index")?;
+        if nanoseconds(stat.st_mtime, stat.st_mtime_nsec) > base_ns
+            || stat.st_size as u64 > LARGEST_BASE_BYTES
+        {
+            return Ok(None);
+        }
+        let (content, size) = self.pack.add(file.take(LARGEST_BASE_BYTES))?;
+        let (digest, content) = (Some(content.digest), Some(content));
+        Ok(Some(Before {
+            file_type: FileType::File,
+            mode: mode(&stat),
+            size,
+            digest,
+            content,
+        }))
+    }
+
     /// Records a difference that has no content, or whose content is lost for a reason.
     pub(super) fn bare(&mut self, difference: &Difference<'_>, lost: Option<String>) {
         self.push(difference, None, lost);

@@ -12,6 +12,8 @@ use super::Fault;
 const MAX_RATIO: u64 = 200;
 /// Up to this size any ratio is harmless.
 const RATIO_FREE: Size = Size::mib(16);
+/// How far all the files of one scanner may together expand beyond the ratio.
+pub(crate) const SHARED_EXCESS: Size = Size::mib(256);
 const MAX_EXPANDED: Size = Size::mib(2048);
 const MAX_ENTRIES: u64 = 100_000;
 const MAX_DEPTH: usize = 6;
@@ -20,16 +22,23 @@ pub(super) const MAX_HELD: Size = Size::mib(16);
 
 pub(crate) struct Budget {
     most_bytes: u64,
+    within_ratio: u64,
+    /// What earlier files have left of the shared excess.
+    spare: u64,
     bytes: Cell<u64>,
     entries: Cell<u64>,
     pub(super) held: Cell<u64>,
     passed: OnceCell<String>,
+    is_starved: Cell<bool>,
 }
 
 impl Budget {
-    pub fn for_file(size: u64) -> Self {
+    pub fn for_file(size: u64, spare: u64) -> Self {
         Self {
             most_bytes: (size.saturating_mul(MAX_RATIO)).clamp(RATIO_FREE.0, MAX_EXPANDED.0),
+            within_ratio: size.saturating_mul(MAX_RATIO),
+            spare,
+            is_starved: Cell::new(false),
             bytes: Cell::new(0),
             entries: Cell::new(0),
             held: Cell::new(0),
@@ -40,6 +49,17 @@ impl Budget {
     /// The first limit that was passed. From then on every other method fails.
     pub fn passed(&self) -> Option<&str> {
         self.passed.get().map(String::as_str)
+    }
+
+    /// Whether that limit is the shared one, which says nothing against this file.
+    pub fn is_starved(&self) -> bool {
+        self.is_starved.get()
+    }
+
+    /// What is left of the shared excess for later files.
+    pub fn spare(&self) -> u64 {
+        let excess = self.bytes.get().saturating_sub(self.within_ratio);
+        self.spare.saturating_sub(excess)
     }
 
     pub fn descend(&self, depth: usize) -> Result<(), Fault> {
@@ -64,6 +84,13 @@ impl Budget {
             } else {
                 format!("the archive expands to more than {MAX_RATIO} times its size")
             }
+        })?;
+        self.check(total <= self.within_ratio.saturating_add(self.spare), || {
+            self.is_starved.set(true);
+            format!(
+                "the archives together expand to {SHARED_EXCESS} more than {MAX_RATIO} times their \
+                 size, so not all of this one was inspected"
+            )
         })
     }
 

@@ -11,7 +11,7 @@ use std::io::{self, Read, Seek};
 use flate2::read::MultiGzDecoder;
 
 pub(crate) use self::{
-    budget::Budget,
+    budget::{Budget, SHARED_EXCESS},
     tar::read_tar,
     zip::{read_nested_zip, read_zip},
     zip_format::ends_in_zip,

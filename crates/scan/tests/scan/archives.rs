@@ -175,3 +175,17 @@ fn damage_anywhere_gives_findings_and_never_an_error() {
         assert!(held > 0);
     }
 }
+
+#[test]
+fn many_small_archives_share_one_budget_and_ordinary_ones_never_run_out() {
+    let (scanner, dense) = (Scanner::new(None), gzip(&gzip(&vec![0; 15 << 20])));
+    let found = |bytes: &[u8]| -> Vec<_> {
+        let findings = scan_with(&scanner, "data", bytes).findings;
+        findings.iter().map(|it| (it.kind, it.verdict)).collect()
+    };
+    for _ in 0..17 {
+        assert_eq!(found(&dense), []);
+    }
+    assert_eq!(found(&dense), [(UnreadableArchive, Verdict::Review)]);
+    assert_eq!(found(&gzip(noise(1000).as_bytes())), []);
+}

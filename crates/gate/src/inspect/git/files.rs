@@ -29,12 +29,14 @@ pub(super) struct Files<'a, 'j, 'p> {
 pub(super) struct Seen {
     /// The trees and blobs that were reached by a path.
     pub named: HashSet<ObjectId>,
+    /// How many paths change in history and not in the working tree.
+    pub paths: u64,
     /// Digests, since the paths themselves could fill memory.
     once: HashSet<Digest>,
 }
 
 impl Seen {
-    fn is_first(&mut self, path: &Path, what: &[u8]) -> bool {
+    pub(super) fn is_first(&mut self, path: &Path, what: &[u8]) -> bool {
         let mut hasher = Hasher::default();
         hasher
             .field(path.as_os_str().as_encoded_bytes())
@@ -86,6 +88,9 @@ impl Files<'_, '_, '_> {
         for difference in differences {
             let path = difference.path.as_path();
             trees.objects.budget.spend(0)?;
+            if released.row(path).is_none() && self.seen.is_first(path, b"") {
+                self.seen.paths += 1;
+            }
             let mut sides = difference.old.iter().chain(&difference.new);
             let is_link = sides.any(|item| item.shape == Shape::Link);
             relinked.extend(is_link.then_some(path));

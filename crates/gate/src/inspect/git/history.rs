@@ -11,24 +11,27 @@ use gix_object::{CommitRef, Kind};
 use sandweir_model::shown;
 
 use super::{
-    cached_trees, corrupt,
+    ancestry::Ancestry,
+    cached_trees, checkout, corrupt,
     files::{Files, Seen},
     index::Index,
+    logs,
     notes::Notes,
     objects::Objects,
-    refs,
+    refs::{self, Move},
     snapshot::{Difference, Shape, Top, Trees},
     stored::{Repository, Side},
     verify,
 };
 use crate::inspect::{judge::Judge, progress::Progress, tree::Released};
 
+/// Returns the number of paths that change only in history.
 pub(super) fn inspect(
     judge: &mut Judge<'_>,
     after: &Released<'_>,
     notes: &mut Notes,
     progress: &mut Progress<'_>,
-) -> io::Result<()> {
+) -> io::Result<u64> {
     let repository = Repository::new(after)?;
     let objects = Objects::new(&repository, &mut |path, error| {
         notes.fault(judge, verify::place(path), &error);
@@ -37,6 +40,7 @@ pub(super) fn inspect(
         notes.fault(judge, "the refs", &error);
         Vec::new()
     });
+    logs::check(judge, &repository, notes);
     let new = verify::new_objects(judge, &objects, notes);
     let mut files = Files {
         judge,
@@ -51,16 +55,14 @@ pub(super) fn inspect(
     }
     // A commit is compared with its first parent. A merge can choose that parent so as to bring
     // back old files unseen, which only a comparison of the ref's two ends shows.
+    let mut ancestry = Ancestry::new(&objects, &new);
     for moved in moves {
         let place = format!(
             "{} at {}",
             shown(&moved.name),
             name(Kind::Commit, moved.new)
         );
-        files.step(&place, |files| {
-            let [old, new] = [moved.old, moved.new].map(|id| commit(&objects, id));
-            files.between(&place, (Some(old?.0), new?.0), |_| true)
-        });
+        files.step(&place, |files| files.moved(&place, &moved, &mut ancestry));
     }
     if repository.is_changed("index") {
         files.step(INDEX, |files| files.index(&repository));
@@ -72,7 +74,7 @@ pub(super) fn inspect(
             files.step(&place, |files| files.nameless(&place, id, kind));
         }
     }
-    Ok(())
+    Ok(files.seen.paths)
 }
 
 const INDEX: &str = "the index";
@@ -104,6 +106,42 @@ impl Files<'_, '_, '_> {
             Ok(())
         });
         self.between(place, (old.map(|(tree, _)| tree), tree), |_| true)
+    }
+
+    fn moved(&mut self, place: &str, moved: &Move, ancestry: &mut Ancestry<'_>) -> io::Result<()> {
+        let objects = self.trees.objects;
+        let mut bases = Vec::from_iter(moved.old);
+        if bases.is_empty() {
+            let branching = ancestry.branching(moved.new)?;
+            for id in branching.revived {
+                if self.seen.is_first("".as_ref(), id.as_slice()) {
+                    let place = name(Kind::Commit, id);
+                    self.step(&place, |files| files.commit(&place, id));
+                }
+            }
+            bases = branching.bases;
+            if branching.is_apart {
+                return self.ends(place, moved, None);
+            }
+        }
+        (bases.into_iter()).try_for_each(|id| self.ends(place, moved, Some(commit(objects, id)?.0)))
+    }
+
+    /// Judges what differs between a tree and a ref's new commit.
+    fn ends(&mut self, place: &str, moved: &Move, old: Option<ObjectId>) -> io::Result<()> {
+        let objects = self.trees.objects;
+        let new = Some(commit(objects, moved.new)?.0);
+        let entered = |id| self.seen.named.extend([id]);
+        let differences = self.trees.compare((old, new), |_| true, entered)?;
+        self.judge_all(place, (Top::Tree(old), Top::Tree(new)), &differences)?;
+        let unnamed = differences.iter().filter(|it| {
+            let id = it.new.as_ref().map(|item| item.id.as_slice());
+            (self.seen).is_first(&it.path, &[b"\0tip", id.unwrap_or_default()].concat())
+        });
+        if let Some(unlike) = checkout::unlike(objects.repository, unnamed) {
+            self.notes.add(shown(&moved.name), unlike);
+        }
+        Ok(())
     }
 
     fn between(

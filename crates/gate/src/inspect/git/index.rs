@@ -119,6 +119,13 @@ impl Entry {
     }
 }
 
+/// Whether two indexes differ by no more than a refresh.
+pub(crate) fn is_same_index(a: &[u8], b: &[u8]) -> bool {
+    [gix_hash::Kind::Sha1, gix_hash::Kind::Sha256].into_iter().any(|hash| {
+        matches!((Index::parse(a, hash), Index::parse(b, hash)), (Ok(a), Ok(b)) if a.entries == b.entries)
+    })
+}
+
 impl Index {
     pub(super) fn read(repository: &Repository<'_>, side: Side) -> io::Result<Option<Self>> {
         let bytes = repository.read(side, "index")?;

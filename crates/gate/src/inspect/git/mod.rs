@@ -1,11 +1,14 @@
 //! Makes one item of the changes below the destination's `.git`, so that history cannot carry a
 //! held file past the gate. Git itself is never run: its files are read as untrusted data.
 
+mod ancestry;
 mod cached_trees;
+mod checkout;
 mod files;
 mod history;
 mod index;
 mod layout;
+mod logs;
 mod notes;
 mod objects;
 mod pack;
@@ -19,6 +22,7 @@ use std::{io, path::Path};
 use sandweir_model::{Area, Base, ChangeKind, ChangeState, FileType, Finding, Verdict, shown};
 use sandweir_store::{Frozen, Pack};
 
+pub(crate) use self::index::is_same_index;
 pub(super) use self::layout::{holds_objects, is_inner, is_item};
 use self::{
     index::Index,
@@ -107,13 +111,14 @@ fn invent(host_mode: Option<u32>, (modified_ns, state): (i64, ChangeState)) -> F
     }
 }
 
-/// The item's findings. `as_files` has what each row earned as a file, in the rows' order.
+/// The item's findings, and the number of paths that change only in history.
+/// `as_files` has what each row earned as a file, in the rows' order.
 pub(super) fn findings<'f>(
     judge: &mut Judge<'_>,
     after: &Released<'_>,
     as_files: impl Iterator<Item = &'f [Finding]>,
     progress: &mut Progress<'_>,
-) -> Vec<Finding> {
+) -> (Vec<Finding>, u64) {
     let mut notes = Notes::default();
     if let Some(why) = judge.trusted.reason("".as_ref(), false) {
         notes.add("the repository", judge.obeyed(why));
@@ -130,10 +135,11 @@ pub(super) fn findings<'f>(
             notes.add(TOP, judge.obeyed(layout::OPEN_TO_ALL));
         }
     }
-    if let Err(error) = history::inspect(judge, after, &mut notes, progress) {
+    let paths = history::inspect(judge, after, &mut notes, progress).unwrap_or_else(|error| {
         notes.fault(judge, "the repository", &error);
-    }
-    notes.into_findings()
+        0
+    });
+    (notes.into_findings(), paths)
 }
 
 /// Lists the item in place of the rows inside it.

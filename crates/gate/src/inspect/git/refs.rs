@@ -14,7 +14,7 @@ use sandweir_model::{FindingKind, Verdict, shown};
 
 use super::{
     corrupt,
-    layout::{Part, REPLACES},
+    layout::{Part, REPLACES, TOP},
     notes::Notes,
     objects::Objects,
     stored::{Repository, Side},
@@ -23,12 +23,13 @@ use crate::inspect::judge::{Judge, finding};
 
 /// Of refs that name refs, and of tags that name tags.
 const MOST_HOPS: usize = 5;
-const MOST_ANCESTORS: usize = 100_000;
+pub(super) const MOST_ANCESTORS: usize = 100_000;
 
-/// A ref that went from one commit to another.
+/// A ref that came to a commit.
 pub(super) struct Move {
     pub name: OsString,
-    pub old: ObjectId,
+    /// None for a new ref, and for a stash, which does not build on the one before.
+    pub old: Option<ObjectId>,
     pub new: ObjectId,
 }
 
@@ -198,9 +199,8 @@ fn one(
         let rewritten = judge.destructive(FindingKind::RewrittenHistory, detail);
         notes.add(shown(name), rewritten);
     }
-    let ends = from?.zip(to?).filter(|_| !is_stash);
-    let name = name.into();
-    Ok(ends.map(|(old, new)| Move { name, old, new }))
+    let (name, old) = (name.into(), from?.filter(|_| !is_stash));
+    Ok(to?.map(|new| Move { name, old, new }))
 }
 
 fn keeps_stashes(repository: &Repository<'_>) -> io::Result<bool> {
@@ -213,6 +213,31 @@ fn keeps_stashes(repository: &Repository<'_>) -> io::Result<bool> {
 pub(super) fn head(objects: &Objects<'_>) -> io::Result<Option<ObjectId>> {
     let head = Refs::read(objects.repository, Side::Before)?.value("HEAD".as_ref())?;
     head.id.map_or(Ok(None), |id| peel(objects, id))
+}
+
+/// The commits of all the host's refs. A ref that cannot be read vouches for nothing.
+pub(super) fn tips(objects: &Objects<'_>) -> io::Result<Vec<ObjectId>> {
+    let refs = Refs::read(objects.repository, Side::Before)?;
+    let mut names: BTreeSet<_> = refs.packed.keys().cloned().collect();
+    let mut folders = vec![Path::new("refs").to_owned()];
+    while let Some(folder) = folders.pop() {
+        objects.budget.spend(0)?;
+        let host = objects.repository.after.host;
+        for (name, file_type) in host.list(&Path::new(TOP).join(&folder))? {
+            match file_type.is_dir() {
+                true => folders.push(folder.join(name)),
+                false => names.extend([folder.join(name).into()]),
+            }
+        }
+    }
+    let ids = names.iter().filter_map(|name| refs.value(name).ok()?.id);
+    Ok(ids.filter_map(|id| peel(objects, id).ok()?).collect())
+}
+
+/// Whether a ref is there after the release.
+pub(super) fn stays(repository: &Repository<'_>, name: &Path) -> io::Result<bool> {
+    let value = Refs::read(repository, Side::After)?.value(name.as_os_str())?;
+    Ok(value.id.is_some() || value.through.is_some())
 }
 
 /// The commit behind any tags. None for a tree or a blob.

@@ -1,10 +1,11 @@
 //! `apply`, `export` and `rollback`.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use sandweir_engine::{Error, ReleaseRequest, Result, Settings};
 use sandweir_model::{ReleaseKind, ReleaseOutcome, ReleaseResult, SandboxId, Verdict, shown};
+use sandweir_sandbox::workspace::without_dots;
 use sandweir_store::Store;
 
 use crate::{
@@ -48,13 +49,7 @@ pub fn find(store: &Store, given: &str, paths: &[PathBuf]) -> Result<(SandboxId,
         &workspace
     };
     let inside = |typed: &PathBuf| {
-        let mut path = PathBuf::new();
-        for name in start.join(typed).components() {
-            match name {
-                Component::ParentDir => drop(path.pop()),
-                name => path.push(name),
-            }
-        }
+        let path = without_dots(&start.join(typed));
         let outside = |_| {
             Error::Request(format!(
                 "{} is outside the workspace {}",

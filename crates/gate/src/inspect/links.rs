@@ -73,15 +73,10 @@ pub(super) fn follow(
     Ok(Lead::Inside(at))
 }
 
-/// Whether a sandbox is kept from seeing a file of this name, unless told otherwise.
+/// Whether a sandbox is kept from seeing a file of this name, unless told otherwise. The
+/// host may ignore letter case.
 pub(super) fn is_hidden_name(name: &OsStr) -> bool {
-    const SECRETS: [&str; 4] = [".env", ".netrc", ".pypirc", ".git-credentials"];
-    const EXAMPLES: [&str; 6] = ["example", "examples", "sample", "template", "dist", "tpl"];
-    let name = name.to_string_lossy().to_ascii_lowercase();
-    match name.strip_prefix(".env.") {
-        Some(rest) => !rest.split('.').any(|word| EXAMPLES.contains(&word)),
-        None => SECRETS.contains(&name.as_str()),
-    }
+    sandweir_policy::is_secret_name(&name.to_ascii_lowercase())
 }
 
 /// What a link that stays inside would show to a server or a copy that follows it.

@@ -11,7 +11,7 @@ use std::{
 
 use sandweir_model::{Toolchain, shown};
 
-use crate::{Error, Machine, Result};
+use crate::{Error, Machine, Result, workspace::without_dots};
 
 #[derive(Debug, Default)]
 pub(crate) struct Tools {
@@ -109,13 +109,7 @@ impl Tools {
 
     /// Mounts what `link` leads to, if it is a link, at the path that it spells out.
     fn add_link_target(&mut self, link: &Path) -> Option<PathBuf> {
-        let mut path = PathBuf::new();
-        for name in link.parent()?.join(fs::read_link(link).ok()?).components() {
-            match name {
-                Component::ParentDir => drop(path.pop()),
-                name => path.push(name),
-            }
-        }
+        let path = without_dots(&link.parent()?.join(fs::read_link(link).ok()?));
         self.add(&path)
     }
 

@@ -1,14 +1,13 @@
 //! Finds the files to hide. It reads each folder once, and looks at no file.
 
 use std::{
-    ffi::OsStr,
     io,
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
 use rustix::fs::FileType;
 use sandweir_jail::Mask;
+use sandweir_policy::{is_example, is_secret_name};
 
 use super::{Patterns, ignored::Ignored};
 use crate::{
@@ -17,32 +16,10 @@ use crate::{
     folder::{DEEPEST, Folder, is_forbidden},
 };
 
-const SECRETS: [&[u8]; 4] = [b".env", b".netrc", b".pypirc", b".git-credentials"];
-const EXAMPLES: [&[u8]; 6] = [
-    b"example",
-    b"examples",
-    b"sample",
-    b"template",
-    b"dist",
-    b"tpl",
-];
-
 #[derive(Debug)]
 pub(crate) struct Hiding {
     patterns: Patterns,
     defaults: bool,
-}
-
-fn is_example(name: &[u8]) -> bool {
-    name.split(|byte| *byte == b'.')
-        .any(|word| EXAMPLES.contains(&word))
-}
-
-fn is_secret_name(name: &OsStr) -> bool {
-    match name.as_bytes().strip_prefix(b".env.") {
-        Some(rest) => !is_example(rest),
-        None => SECRETS.contains(&name.as_bytes()),
-    }
 }
 
 /// Python environments are often named `.env`.
@@ -85,8 +62,7 @@ impl Hiding {
                 .then(|| path.canonicalize().ok())
                 .flatten();
             if let Some(target) = target.filter(|target| {
-                !path.starts_with(target)
-                    && !is_example(target.file_name().unwrap_or_default().as_bytes())
+                !path.starts_with(target) && !is_example(target.file_name().unwrap_or_default())
             }) {
                 grant.mask(&target, Mask::Hidden);
             }
@@ -147,32 +123,5 @@ impl Search<'_> {
         }
         self.rules.leave();
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn environment_files_are_secret_and_their_examples_are_not() {
-        for name in [
-            ".env",
-            ".env.local",
-            ".env.production.local",
-            ".netrc",
-            ".env.distant",
-        ] {
-            assert!(is_secret_name(name.as_ref()), "{name}");
-        }
-        for name in [
-            ".env.example",
-            ".env.local.sample",
-            ".envrc",
-            "env",
-            "a.env",
-        ] {
-            assert!(!is_secret_name(name.as_ref()), "{name}");
-        }
     }
 }

@@ -16,7 +16,7 @@ pub(crate) use hiding::Hiding;
 pub use patterns::Patterns;
 pub use recorder::{ChangeSet, Freezing};
 pub use restore::{Earlier, feed};
-pub use way::way_to;
+pub use way::{way_to, without_dots};
 
 /// The folders of scratch that hold the workspace's writes and the home folder.
 pub(crate) const UPPER: &str = "upper";

@@ -1,8 +1,8 @@
-//! What a path depends on.
+//! Where a path leads, and what that depends on.
 
 use std::{
     fs,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 /// Every name that the kernel passes on the way to `path`. Changing any one changes what it means.
@@ -23,4 +23,16 @@ pub fn way_to(path: &Path) -> Vec<PathBuf> {
         }
     }
     way
+}
+
+/// Takes `..` out of a path by its spelling alone, as a shell's `cd` does.
+pub fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for name in path.components() {
+        match name {
+            Component::ParentDir => drop(plain.pop()),
+            name => plain.push(name),
+        }
+    }
+    plain
 }

@@ -114,3 +114,15 @@ def test_another_sandbox_on_the_terminal_cannot_draw_over_the_question(caller, t
     terminal.type("\r")
     terminal.expect("drawn")
     assert (terminal.wait(), other.wait(PATIENCE)) == (123, 0)
+
+
+@pytest.mark.parametrize(("answer", "code"), [("y", 0), ("n", 123)])
+def test_a_held_file_is_asked_about_once_the_workload_has_given_the_keyboard_back(
+    caller, terminal, answer, code
+):
+    terminal.run("-w", ".", "--apply", "--", "rm", "deploy.sh")
+    terminal.expect("Release it once?")
+    assert b"deletion" in terminal.shown
+    terminal.type(f"{answer}\r")
+    assert terminal.wait() == code
+    assert (caller.workspace / "deploy.sh").exists() == (answer == "n")

@@ -29,7 +29,7 @@ impl Progress {
 
     /// `all` is 0 where it is not known. `on_fresh_line` tells whether the cursor is at a line's start.
     pub fn tell(&self, work: &str, done: u64, all: u64, on_fresh_line: bool) {
-        let Some(now) = self.is_wanted.then(Instant::now) else {
+        let Some(now) = (self.is_wanted && done > 0).then(Instant::now) else {
             return;
         };
         match self.due.get() {

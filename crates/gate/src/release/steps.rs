@@ -33,6 +33,8 @@ pub(super) struct Steps<'a> {
     pub edits: &'a Edits,
     /// Tells this release's temporary names from any other's.
     pub tag: String,
+    /// Called once for each path in each of checking, staging and swapping.
+    pub tick: &'a dyn Fn(),
 }
 
 struct Swap<'a> {
@@ -138,6 +140,7 @@ impl Steps<'_> {
         for (path, edit) in self.edits.tree(top) {
             let (place, expected) = (relocated(path, top, found_at), side.of(edit));
             let found = self.host.look(&place).at(path)?;
+            (self.tick)();
             if is_folder(found.as_ref()) && is_folder(expected) {
                 let paths = self
                     .host
@@ -178,16 +181,14 @@ impl Steps<'_> {
         }
     }
 
-    pub(super) fn stage(&self, packs: [&Pack; 2], progress: &dyn Fn(u64, u64)) -> Result<()> {
-        let (mut done, all) = (0, self.edits.0.len() as u64);
+    pub(super) fn stage(&self, packs: [&Pack; 2]) -> Result<()> {
         for swap in self.swaps() {
             for (path, edit) in self.edits.tree(swap.path) {
                 let place = relocated(path, swap.path, &swap.staged);
                 edit.new
                     .map_or(Ok(()), |new| self.make(&place, &new, packs))
                     .at(path)?;
-                done += 1;
-                progress(done, all);
+                (self.tick)();
             }
         }
         self.sync()

@@ -1,7 +1,10 @@
 //! Keeps a release's steps and its journal in order. Whenever it is cut short, the journal says
 //! whether to undo it or to finish it.
 
-use std::path::{Path, PathBuf};
+use std::{
+    cell::Cell,
+    path::{Path, PathBuf},
+};
 
 use sandweir_model::{ApprovalId, Event, ReleaseKind, ReleasedFile, shown};
 use sandweir_store::{Context, Phase, Release, ReleaseLock, Store};
@@ -18,7 +21,7 @@ pub struct Occasion<'a> {
     pub store: &'a Store,
     pub lock: &'a ReleaseLock,
     pub context: &'a Context,
-    /// Called with the paths that are done, and all paths.
+    /// Called with the steps that are done, and all steps.
     pub progress: &'a dyn Fn(u64, u64),
 }
 
@@ -52,9 +55,14 @@ pub(super) fn open(destination: &Path) -> Result<Host> {
     Host::open(destination).at(destination)?.ok_or_else(gone)
 }
 
-fn steps<'a>(host: &'a Host, edits: &'a Edits, release: &Release) -> Steps<'a> {
+fn steps<'a>(host: &'a Host, edits: &'a Edits, release: &Release, tick: &'a dyn Fn()) -> Steps<'a> {
     let tag = format!("{}-{}", release.sandbox, release.number);
-    Steps { host, edits, tag }
+    Steps {
+        host,
+        edits,
+        tag,
+        tick,
+    }
 }
 
 /// `paths` are those of the changes whose state it changes. Returns notes for a person.
@@ -67,14 +75,14 @@ pub(super) fn run(
 ) -> Result<Vec<String>> {
     let (store, id) = (occasion.store, release.sandbox);
     store.open_release(&mut release, occasion.lock)?;
-    let steps = steps(host, edits, &release);
+    let replaced = edits.0.values().filter(|edit| edit.old.is_some()).count();
+    let (done, all) = (Cell::new(0), (2 * edits.0.len() + replaced) as u64);
+    let tick = || (occasion.progress)(done.replace(done.get() + 1).min(all), all);
+    let steps = steps(host, edits, &release, &tick);
     let mut forward = || {
         steps.unlock(Side::Old)?;
         steps.check()?;
-        steps.stage(
-            [&store.folder().read_pack(id), &store.folder().read_undo(id)],
-            occasion.progress,
-        )?;
+        steps.stage([&store.folder().read_pack(id), &store.folder().read_undo(id)])?;
         store.advance_release(&mut release, Some(Phase::Swapping))?;
         steps.swap()?;
         let events = events(&release, edits);
@@ -192,7 +200,7 @@ pub fn recover(store: &Store, _: &ReleaseLock) -> Result<Vec<String>> {
         } else {
             "undid"
         };
-        let notes = settle(store, &steps(&host, &edits, &release), &mut release)?;
+        let notes = settle(store, &steps(&host, &edits, &release, &|| {}), &mut release)?;
         Ok([vec![format!("{verb} {what}")], notes].concat())
     };
     let notes = store.open_releases()?.into_iter().map(recover);

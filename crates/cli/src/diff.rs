@@ -12,7 +12,7 @@ use sandweir_gate::{
     diff::{self, Style},
     release::select,
 };
-use sandweir_model::{Area, Change, FileType, Verdict, shown};
+use sandweir_model::{Change, FileType, Verdict};
 use sandweir_store::Frozen;
 use serde::Serialize;
 
@@ -57,17 +57,7 @@ struct Entry {
 pub fn diff(settings: &Settings, out: Output, flags: &Flags) -> Result<()> {
     let store = out.open_store(settings)?;
     let (id, paths) = find(&store, &flags.id, &flags.paths)?;
-    let mut rows = store.frozen(id)?;
-    rows.retain(|row| row.area == Area::Workspace);
-    if let Some(path) = paths
-        .iter()
-        .find(|path| !rows.iter().any(|row| row.path.starts_with(path)))
-    {
-        return Err(Error::Request(format!(
-            "{id} changed nothing at {}",
-            shown(path)
-        )));
-    }
+    let rows = sandweir_engine::changed_rows(&store, id, &paths)?;
     let (mut rows, pack) = (select(&rows, &paths), store.folder().read_pack(id));
     if out.json {
         let entry = |row: &Frozen| {

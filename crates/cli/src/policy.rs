@@ -151,7 +151,7 @@ struct Explained<'a> {
 fn explain(settings: &Settings, out: Output, request: Request) -> Result<u8> {
     let (submission, unreadable) = request.submission()?;
     unreadable.map_or(Ok(()), Err)?;
-    let (policy, decision) = sandweir_engine::explain(settings, submission, false)?;
+    let (policy, decision) = sandweir_engine::explain(settings, submission)?;
     let explained = Explained {
         decision: decision.effect,
         policy: policy.reference(),

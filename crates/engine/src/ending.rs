@@ -47,6 +47,14 @@ fn name(signal: i32) -> String {
     known.map_or_else(|| format!("signal {signal}"), |(_, name)| (*name).into())
 }
 
+pub(crate) fn killed(by: &Identity) -> (Outcome, u8, Option<String>) {
+    (
+        Outcome::Killed,
+        exit::KILLED,
+        Some(format!("killed by {}", by.subject)),
+    )
+}
+
 impl Ending {
     /// Whether the caller wants it over, so that undelivered output is not worth waiting for.
     pub(crate) fn is_urgent(&self) -> bool {
@@ -111,11 +119,7 @@ impl Ending {
                     Some(format!("stopped by {}", limits.describe(*limit))),
                 )
             }
-            Self::Killed(by) => (
-                Outcome::Killed,
-                exit::KILLED,
-                Some(format!("killed by {}", by.subject)),
-            ),
+            Self::Killed(by) => killed(by),
             Self::Interrupted(signal) => {
                 let reason = format!("killed after {}", received(signal));
                 (Outcome::Killed, signal.as_raw() as u8 | 128, Some(reason))

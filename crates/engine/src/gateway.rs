@@ -40,11 +40,7 @@ pub(crate) struct Judged {
 }
 
 /// The decision that `run` would get, with nothing run or recorded.
-pub fn explain(
-    settings: &Settings,
-    mut submission: Submission,
-    interactive: bool,
-) -> Result<(Policy, Decision)> {
+pub fn explain(settings: &Settings, mut submission: Submission) -> Result<(Policy, Decision)> {
     let policy = settings.load_policy()?;
     let state_dir = settings.state_dir()?;
     if submission.proposal.sandbox.from.is_some() {
@@ -56,7 +52,7 @@ pub fn explain(
         &Machine::read()?,
         &state_dir,
         &mut submission,
-        interactive,
+        false,
     )?;
     Ok((policy, judged.decision))
 }

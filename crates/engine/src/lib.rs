@@ -25,7 +25,7 @@ pub use error::{Error, Result};
 pub use front::{Answer, Delivery, Front, Reviewer};
 pub use gateway::{Submission, explain};
 pub use meter::Meter;
-pub use quarantine::{Retention, collect, contents, rollback};
+pub use quarantine::{Retention, changed_rows, collect, contents, rollback};
 pub use recovery::{kill, open, record_kills, recover};
 pub use release::{ReleaseRequest, release};
 pub use settings::{Settings, caller};

@@ -1,17 +1,20 @@
 //! Frozen content over its life: finding it, taking an apply back, and removing it.
 
+use std::path::PathBuf;
+
 use sandweir_gate::release::{self, Occasion};
 use sandweir_model::{
-    ChangeState, ReleaseKind, ReleaseOutcome, ReleaseResult, Report, SandboxId, Size, Span,
-    Timestamp,
+    Area, ChangeState, ReleaseKind, ReleaseOutcome, ReleaseResult, Report, SandboxId, Size, Span,
+    Timestamp, shown,
 };
 use sandweir_policy::ExportRules;
-use sandweir_store::{Context, Frozen, Origin, Store, Stored};
+use sandweir_store::{Frozen, Origin, Store, Stored};
 
 use crate::{
-    Error, Front, Result, caller,
+    Error, Front, Result,
     destination::Guard,
     release::{blank_result, exclusive, unless_conflict},
+    settings::callers_context,
 };
 
 /// Less free room than this is worth a warning, whatever the quarantine's own size.
@@ -29,6 +32,22 @@ pub fn contents(store: &Store, id: SandboxId) -> Result<(Report, Origin)> {
         ),
     };
     Err(Error::Request(why))
+}
+
+/// A sandbox's changes to its workspace. Each of `paths` must have one at or below it.
+pub fn changed_rows(store: &Store, id: SandboxId, paths: &[PathBuf]) -> Result<Vec<Frozen>> {
+    let mut rows = store.frozen(id)?;
+    rows.retain(|row| row.area == Area::Workspace);
+    match paths
+        .iter()
+        .find(|path| !rows.iter().any(|row| row.path.starts_with(path)))
+    {
+        Some(path) => Err(Error::Request(format!(
+            "{id} changed nothing at {}",
+            shown(path)
+        ))),
+        None => Ok(rows),
+    }
 }
 
 pub fn rollback(store: &Store, id: SandboxId, front: &dyn Front) -> Result<ReleaseResult> {
@@ -55,10 +74,7 @@ pub fn rollback(store: &Store, id: SandboxId, front: &dyn Front) -> Result<Relea
     let occasion = Occasion {
         store,
         lock: &lock,
-        context: &Context {
-            identity: caller(),
-            ..Context::of(&report, None)
-        },
+        context: &callers_context(&report),
         progress: &|done, all| front.progress("restoring", done, all),
     };
     let paths: Vec<_> = rows.iter().map(|row| row.path.clone()).collect();
@@ -101,16 +117,14 @@ pub fn collect(
         goes
     });
     for stored in gone.iter().filter(|_| !dry_run) {
-        let context = Context {
-            identity: caller(),
-            ..Context::of(&store.summary(stored.id)?.0, None)
-        };
+        let context = callers_context(&store.summary(stored.id)?.0);
         store.remove_content(stored, &context, &lock)?;
     }
     Ok((gone, kept))
 }
 
-/// Says so if the quarantine, with the sandbox that is just ending, has grown past its size, or its disk is nearly full.
+/// Says so if the quarantine, with the sandbox that is just ending, has grown past its size, or if
+/// its disk is nearly full.
 pub(crate) fn warning(store: &Store, newest: SandboxId, most: Size) -> Result<Option<String>> {
     let size = Size(store.stored_size()?.0 + store.folder().content_size(newest).0);
     let disk = rustix::fs::statvfs(store.folder().path())

@@ -7,7 +7,7 @@ use sandweir_model::{Event, Identity, Outcome, SandboxId, Timestamp, exit};
 use sandweir_sandbox::process::{clear, kill_guest};
 use sandweir_store::{Context, Lease, Note, StateFolder, Store};
 
-use crate::{Result, Settings, caller};
+use crate::{Result, Settings, caller, settings::callers_context};
 
 /// Opens the state folder and recovers it.
 pub fn open(settings: &Settings) -> Result<(Store, Vec<String>)> {
@@ -97,10 +97,7 @@ pub fn record_kills(store: &Store, ids: &[SandboxId]) -> Result<()> {
             Err(sandweir_store::Error::NotFound { .. }) => continue,
             summary => summary?.0,
         };
-        let context = Context {
-            identity: caller(),
-            ..Context::of(&report, None)
-        };
+        let context = callers_context(&report);
         store.record(&context, &[Event::SandboxKilled { by: caller() }])?;
     }
     Ok(())

@@ -10,15 +10,17 @@ use sandweir_gate::{
     release::{self, Occasion, Plan, passing, select},
 };
 use sandweir_model::{
-    Approval, ApprovalState, Area, ChangeKind, ChangeState, Event, FindingKind, Hasher,
-    ReleaseKind, ReleaseOutcome, ReleaseResult, ReleaseReview, Report, ReviewRequest, SandboxId,
-    Verdict, shown,
+    Approval, ApprovalState, ChangeKind, ChangeState, Event, FindingKind, Hasher, ReleaseKind,
+    ReleaseOutcome, ReleaseResult, ReleaseReview, Report, ReviewRequest, SandboxId, Verdict,
 };
 use sandweir_policy::{ExportRules, Policy};
 use sandweir_store::{Context, Frozen, Judgement, Origin, Pack, Petition, ReleaseLock, Store};
 
 use crate::{
-    Error, Front, Result, Reviewer, Settings, caller, destination, quarantine::contents, review,
+    Error, Front, Result, Reviewer, Settings, caller, destination,
+    quarantine::{changed_rows, contents},
+    review,
+    settings::callers_context,
 };
 
 const BLOCKED: &str = "no reviewer can release a blocked file";
@@ -114,10 +116,7 @@ pub fn release(
         settings,
         store,
         request,
-        context: Context {
-            identity: caller(),
-            ..Context::of(&report, None)
-        },
+        context: callers_context(&report),
         result: blank_result(id, kind, &destination),
         report,
         origin,
@@ -175,7 +174,9 @@ impl Releasing<'_> {
     /// would need. No lock is held while a person decides.
     fn round(&mut self, front: &mut dyn Front, is_first: bool) -> Result<Option<Approval>> {
         let (store, kind) = (self.store, self.result.operation);
-        let (policy, named) = self.settings.policy_for(&self.origin)?;
+        // With none in force now, it is the one that the sandbox ran under: leaving out a flag
+        // widens nothing.
+        let (policy, named) = self.settings.policy_or(self.origin.policy.as_deref())?;
         let rules = policy.export(self.report.profile.as_deref());
         let lock = exclusive(store)?;
         contents(store, self.report.id)?;
@@ -257,20 +258,7 @@ impl Releasing<'_> {
         rules: &ExportRules,
         front: &dyn Front,
     ) -> Result<Option<Inspected>> {
-        let mut rows = self.store.frozen(self.report.id)?;
-        rows.retain(|row| row.area == Area::Workspace);
-        if let Some(path) = self
-            .request
-            .paths
-            .iter()
-            .find(|path| !rows.iter().any(|row| row.path.starts_with(path)))
-        {
-            return Err(Error::Request(format!(
-                "{} changed nothing at {}",
-                self.report.id,
-                shown(path)
-            )));
-        }
+        let mut rows = changed_rows(self.store, self.report.id, &self.request.paths)?;
         let is_export = self.result.operation == ReleaseKind::Export;
         let was_released = |row: &&Frozen| row.listed && row.state == ChangeState::Released;
         let released_paths: Vec<_> = rows

@@ -1,10 +1,13 @@
 //! The operator's choice of state folder and policy.
 
-use std::{env, path::PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
-use sandweir_model::Identity;
+use sandweir_model::{Identity, Report};
 use sandweir_policy::{Policy, SYSTEM_POLICY, Source, locate};
-use sandweir_store::Origin;
+use sandweir_store::Context;
 
 use crate::{Error, Result};
 
@@ -17,6 +20,14 @@ pub struct Settings {
 /// Whoever runs this command.
 pub fn caller() -> Identity {
     Identity::local(rustix::process::geteuid().as_raw())
+}
+
+/// For the evidence of what the caller does to a sandbox from outside.
+pub(crate) fn callers_context(report: &Report) -> Context {
+    Context {
+        identity: caller(),
+        ..Context::of(report, None)
+    }
 }
 
 /// A relative value does not count, so nothing is ever picked up from the current folder.
@@ -50,21 +61,20 @@ impl Settings {
         )?)
     }
 
-    /// The policy for releasing a sandbox's changes, and the name that it was loaded by. With none
-    /// in force now, it is the one that the sandbox ran under: leaving out a flag widens nothing.
-    pub(crate) fn policy_for(&self, origin: &Origin) -> Result<(Policy, Option<PathBuf>)> {
-        let named = match self.policy_source()? {
-            Source::File(path) => Some(std::path::absolute(&path).unwrap_or(path)),
-            Source::Flags => origin.policy.clone(),
+    /// The policy in force or, with none, the one in `otherwise`; and the name it was loaded by.
+    pub(crate) fn policy_or(&self, otherwise: Option<&Path>) -> Result<(Policy, Option<PathBuf>)> {
+        let source = match (self.policy_source()?, otherwise) {
+            (Source::Flags, Some(path)) => Source::File(path.into()),
+            (source, _) => source,
         };
-        let source = named.clone().map_or(Source::Flags, Source::File);
-        Ok((Policy::load(&source, env::home_dir().as_deref())?, named))
+        let policy = Policy::load(&source, env::home_dir().as_deref())?;
+        Ok(match source {
+            Source::File(path) => (policy, Some(std::path::absolute(&path).unwrap_or(path))),
+            Source::Flags => (policy, None),
+        })
     }
 
     pub fn load_policy(&self) -> Result<Policy> {
-        Ok(Policy::load(
-            &self.policy_source()?,
-            env::home_dir().as_deref(),
-        )?)
+        Ok(self.policy_or(None)?.0)
     }
 }

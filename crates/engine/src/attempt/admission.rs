@@ -1,7 +1,7 @@
 //! From a proposal to a permit, a denial, or a request for approval.
 
 use sandweir_model::{Approval, Effect, Outcome, exit};
-use sandweir_policy::{Decision, Policy, Source};
+use sandweir_policy::{Decision, Policy};
 use sandweir_sandbox::{Backend, Machine, process::Process, workspace::Earlier};
 use sandweir_store::{Admission, Application, Lease, Petition, Store};
 
@@ -9,6 +9,7 @@ use super::{Attempt, execution::Execution, now_ns};
 use crate::{
     Error, Front, Result, Reviewer, Submission,
     binding::Subject,
+    ending::killed,
     gateway::{self, Judged},
     recovery::killer,
     review,
@@ -53,11 +54,9 @@ impl Attempt {
         front: &mut dyn Front,
         is_first: bool,
     ) -> Result<Option<Approval>> {
-        let policy = self.settings.load_policy()?;
+        let (policy, named) = self.settings.policy_or(None)?;
         self.report.policy = policy.reference();
-        if let (Some(_), Source::File(named)) = (policy.path(), self.settings.policy_source()?) {
-            self.origin.policy = Some(submission.folder.join(named));
-        }
+        self.origin.policy = named.or(self.origin.policy.take());
         let (machine, state) = (Machine::read()?, store.folder());
         let Judged { decision, layout } = gateway::judge(
             &policy,
@@ -133,11 +132,8 @@ impl Attempt {
 
     fn stop_waiting(&mut self, store: &Store, lease: &Lease, approval: &Approval) -> Result<()> {
         if let Some(by) = killer(lease)? {
-            self.conclude(
-                Outcome::Killed,
-                exit::KILLED,
-                Some(format!("killed by {}", by.subject)),
-            );
+            let (outcome, code, reason) = killed(&by);
+            self.conclude(outcome, code, reason);
         } else if store.approval(approval.id)?.state == sandweir_model::ApprovalState::Expired {
             let reason = format!(
                 "{} expired before anyone decided it; run again to ask anew",

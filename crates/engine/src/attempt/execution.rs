@@ -15,8 +15,13 @@ use sandweir_store::{Lease, Permit, Store};
 
 use super::Attempt;
 use crate::{
-    Error, Front, Meter, Result, binding::Subject, command::command, ending::Ending, hints::Hints,
-    recovery::killer, supervision::Supervision,
+    Error, Front, Meter, Result,
+    binding::Subject,
+    command::command,
+    ending::{Ending, killed},
+    hints::Hints,
+    recovery::killer,
+    supervision::Supervision,
 };
 
 /// How much later than the supervisor the guest enforces the deadline.
@@ -71,11 +76,8 @@ impl Attempt {
         let prepared = self.prepare(execution, backend, permit, &spec, earlier);
         // A kill before this point may have found no process to end, or made the start fail.
         if let Some(by) = killer(lease)? {
-            self.conclude(
-                Outcome::Killed,
-                exit::KILLED,
-                Some(format!("killed by {}", by.subject)),
-            );
+            let (outcome, code, reason) = killed(&by);
+            self.conclude(outcome, code, reason);
             return Ok(());
         }
         let mut sandbox = prepared?;
